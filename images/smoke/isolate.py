@@ -66,9 +66,14 @@ def _silenced() -> Iterator[None]:
             os.close(copy)
 
 
+def _tail(text: str, limit: int) -> str:
+    """Return the end of a text, less the first words after a cut, which may be a credential without its name."""
+    return text if len(text) <= limit else re.sub(r"\A\S*(?:[ \t]+\S+){0,2}\s*", "", text[-limit:])
+
+
 def _shorten(text: str, limit: int = 600) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
+    return text if len(text) <= limit else f"{text[: limit // 2].rpartition(' ')[0]} ... {_tail(text, limit // 2)}"
 
 
 class Isolator:
@@ -91,7 +96,7 @@ class Isolator:
             path.write_text("")
         started = time.monotonic()
         code = self._wait(check)
-        output = log.read_text(encoding="utf-8", errors="replace")[-4000:]
+        output = _tail(log.read_text(encoding="utf-8", errors="replace"), 4000)
         status, detail = json.loads(outcome.read_text() or "null") or ("failed", self._death(code, output))
         result = {"status": status, "detail": detail, "seconds": round(time.monotonic() - started, 2)}
         if status == "failed":

@@ -2,15 +2,7 @@
 
 from __future__ import annotations
 
-import re
-
-_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
-_SECRET_QUERY = re.compile(r"(?i)([?&][\w.-]{0,40}(?:token|key|secret|password|signature|credential|sig|auth)=)[^&\s]+")
-
-
-def redact(text: str) -> str:
-    """Hide the credentials of every URL in `text`."""
-    return _SECRET_QUERY.sub(r"\1****", _USERINFO.sub("****@", text))
+from envpin.util.redact import redact as redact
 
 
 class EnvpinError(Exception):

@@ -16,6 +16,7 @@ else:
     import tomli as tomllib
 
 MAX_TEXT_BYTES = 5_000_000
+TEMPORARY = f".*.{'[0-9a-f]' * 8}.tmp"
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -37,13 +38,19 @@ def wide_or_marked_encoding(head: bytes) -> str | None:
     return None
 
 
-def decode(data: bytes) -> str:
-    """Text with `\\n` line ends. Bytes of a legacy code page, which only comments hold, become U+FFFD."""
-    text = data.decode(wide_or_marked_encoding(data) or "utf-8", errors="replace")
+def decode(data: bytes, *, verbatim: bool = False) -> str:
+    """Text with `\\n` line ends. Bytes of a legacy code page, which only comments hold, become U+FFFD.
+
+    `verbatim` is for a file that is written back: `write_atomic` then restores those bytes and the line ends.
+    """
+    encoding = wide_or_marked_encoding(data) or "utf-8"
+    text = data.decode(encoding, "surrogateescape" if verbatim and encoding.startswith("utf-8") else "replace")
+    if verbatim:
+        return text.lstrip("\ufeff")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES, *, verbatim: bool = False) -> str:
     try:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
@@ -51,7 +58,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}", "Check the path and its permissions.") from None
     if len(data) > limit:
         raise InputError(f"{path} is over {limit // 1_000_000} MB", "Check that this is the file you meant.")
-    text = decode(data)
+    text = decode(data, verbatim=verbatim)
     if "\0" in text:
         raise InputError(f"{path} is not a text file", "Check that this is the file you meant.")
     return text
@@ -68,15 +75,23 @@ def read_toml(path: Path, limit: int = MAX_TEXT_BYTES) -> dict[str, Any]:
     return parse_toml(read_text(path, limit), path)
 
 
+def temporary_beside(path: Path) -> Path:
+    """Return a name that nobody could have planted a link at. It matches `TEMPORARY`."""
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+
+
 def write_atomic(path: Path, content: str | bytes, *, durable: bool = True) -> None:
-    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
+    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole.
+
+    It follows links, as users expect of a path that they chose. Any other path comes through `util.guard` first.
+    """
     path = Path(os.path.realpath(path))
-    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    temporary = temporary_beside(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary.open("xb") as stream:
-                stream.write(content.encode() if isinstance(content, str) else content)
+                stream.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
                 if durable:
                     stream.flush()
                     os.fsync(stream.fileno())

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit, urlunsplit
 
-from envpin.errors import InputError, redact
+from envpin.errors import InputError
 from envpin.files import read_text, read_toml
+from envpin.util.redact import redact
 
 _VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 

@@ -46,7 +46,7 @@ def _rows():
 @pytest.fixture(scope="session")
 def small_matrix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matrix")
-    for name in ("matrix.toml", "gpus.toml", "cuda.toml", "build-tools.toml"):
+    for name in ("matrix.toml", "gpus.toml", "cuda.toml", "build-tools.toml", "images.toml"):
         shutil.copy(bundled("matrix") / name, folder)
     for path in bundled("matrix").glob("*/local-extension.toml"):
         (folder / path.parent.name).mkdir(exist_ok=True)

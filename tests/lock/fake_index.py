@@ -79,6 +79,10 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.pages, self.contents, self.asked, self.login = {}, {}, [], None
+        self.faulty_for = ""
+        """The start of the User-Agent that gets the faults."""
+        self.faults = {}
+        """The start of a path -> the status, content type and body to answer with instead."""
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def add(self, file, index="simple", uploaded="2020-01-01"):
@@ -110,6 +114,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, path):
         server = self.server
         server.asked.append(path)
+        for start, answer in server.faults.items():
+            if path.startswith(start) and self.headers["User-Agent"].startswith(server.faulty_for):
+                return answer
         if path.startswith("/private") and self.headers.get("Authorization") != _basic(server.login):
             return 401, "text/plain", b""
         if path in server.contents:

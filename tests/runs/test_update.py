@@ -118,3 +118,18 @@ def test_an_older_one_needs_the_flag_and_old_copies_go(cli, newer, tmp_path):
 def test_a_missing_address_is_an_outside_fault_and_shows_no_password(cli, newer, served):
     outcome = cli("matrix", "update", f"{served}/none.zip")
     assert (outcome.code, "404" in outcome.err, "secret" in outcome.err) == (3, True, False)
+
+
+@pytest.mark.parametrize("then", ["reset", "update"])
+def test_only_what_an_update_wrote_is_deleted(cli, newer, tmp_path, then):
+    assert cli("matrix", "update", newer()).code == 0
+    data = tmp_path / "data"
+    copy = (data / "matrix").resolve()
+    mine = [data / "matrix-mine/evidence/a.toml", data / "matrix-overlays/matrix.toml", copy / "evidence/b.toml"]
+    for path in (*mine, copy / "gpus.toml"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("format = 1 # mine")
+    for words in [["--reset"]] if then == "reset" else [[newer("2099-02-01")], [newer("2099-03-01")]]:
+        assert cli("matrix", "update", *words).code == 0
+    assert all(path.read_text().endswith("mine") for path in (*mine, copy / "gpus.toml"))
+    assert not (copy / "builds").exists()

@@ -60,13 +60,14 @@ def write_image_files(locked: Locked, options: ImageOptions, out: Path) -> tuple
     """The files, and what the user should know of them. Nothing is written if there is no lock."""
     from envpin.images.context import write_context
     from envpin.images.recipe import plan_image
-    from envpin.images.remarks import remarks
+    from envpin.images.remarks import left_out, remarks
 
     lock = locked.result.lock
     if lock is None:
         return [], []
     recipe = plan_image(locked.project, lock, locked.result.resolution, locked.out, locked.matrix, options)
-    return write_context(locked.project, recipe, out, locked.out, locked.matrix), list(remarks(locked.project, recipe))
+    written = write_context(locked.project, recipe, out, locked.out, locked.matrix)
+    return written.files, [*remarks(recipe), *left_out(written.selection)]
 
 
 def project_directory(path: Path) -> Path:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from envpin.cli import options
 from envpin.cli.output import clean, print_json, say
 from envpin.errors import InputError
+from envpin.util.guard import inside
 
 if TYPE_CHECKING:
     from envpin.lock.model import LockResult
@@ -38,6 +39,7 @@ def add_lock_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--group", action="append", metavar="NAME", help="include a dependency group; repeatable")
     group.add_argument("--profile", metavar="NAME", help="use [tool.envpin.targets.NAME] of pyproject.toml")
     group.add_argument("--relax", action="store_true", help="move the fewest pins by the least, if they cannot work")
+    group.add_argument("--no-build", action="store_true", help="run no build script, and read source packages instead")
     mode = group.add_mutually_exclusive_group()
     mode.add_argument("--upgrade", action="store_true", help="ignore the pins of the existing lock")
     mode.add_argument("--upgrade-package", action="append", metavar="NAME", help="ignore one of them; repeatable")
@@ -83,7 +85,15 @@ def run_lock(args: Namespace, adapt: Callable[[Target, Matrix], Target] | None =
     else:
         upgrade = args.upgrade or {canonicalize_name(name) for name in args.upgrade_package or ()}
         result = lock_project(
-            project, target, matrix, chosen, out, relax=args.relax, upgrade=upgrade, progress=progress
+            project,
+            target,
+            matrix,
+            chosen,
+            out,
+            relax=args.relax,
+            upgrade=upgrade,
+            progress=progress,
+            no_build=args.no_build,
         )
     findings = (*result.resolution.findings, *staleness(matrix))
     return Locked(project, matrix, out, replace(result, resolution=replace(result.resolution, findings=findings)))
@@ -96,7 +106,8 @@ def _with_settings(given: Namespace) -> tuple[Namespace, Path]:
 
     args, settings = Namespace(**vars(given)), project_settings(given.path, given.profile)
     root = given.path if given.path.is_dir() else given.path.parent
-    out = given.out or root / settings.get("out", DEFAULT_DIRECTORY)
+    own = settings.get("out", DEFAULT_DIRECTORY)
+    out = given.out or (root / own if given.locked else inside(root, own))
     if given.target:
         from envpin.host.saved import read_target
 

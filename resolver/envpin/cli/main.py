@@ -6,8 +6,10 @@ from __future__ import annotations
 import argparse
 import gc
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -90,6 +92,22 @@ def _report(error: EnvpinError, as_json: bool) -> int:
     return error.exit_code
 
 
+@contextmanager
+def _termination_interrupts() -> Iterator[None]:
+    """Make `kill` and a closed terminal act as Ctrl-C does, so that children end and temporary files go."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    taken = []
+    with suppress(ValueError):  # Only the main thread may set a handler.
+        for number in (number for number in numbers if signal.getsignal(number) == signal.SIG_DFL):
+            signal.signal(number, signal.default_int_handler)
+            taken.append(number)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def program() -> int:
     """The process's entry point. Start-up makes many lasting objects, which the collector need not keep visiting."""
     gc.set_threshold(100_000)
@@ -101,7 +119,8 @@ def program() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        code = _run(arguments)
+        with _termination_interrupts():
+            code = _run(arguments)
         sys.stdout.flush()
     except EnvpinError as error:
         return _report(error, "--json" in arguments)

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from envpin.errors import redact
 from envpin.model import Finding
+from envpin.util.redact import redact, redacted_json
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -37,15 +37,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    print(json.dumps(_redacted({"schema": 1, **document}), indent=2))
-
-
-def _redacted(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {key: _redacted(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_redacted(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    print(json.dumps(redacted_json({"schema": 1, **document}), indent=2))
 
 
 def say(text: str = "", style: str = "") -> None:

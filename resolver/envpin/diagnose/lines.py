@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from enum import IntEnum
 
-from envpin.errors import redact
+from envpin.util.redact import redact
 
 _LEAD, _TRAIL = 160, 320
 # The group marks what a program gets past. NCCL calls its errors WARN, and its failed probes INFO.
@@ -27,11 +27,6 @@ _COMPLAINT = re.compile(
 _FRAME = re.compile(r"(?<![\w./\\~+@-])[\w./\\~+@-]{1,300}\.py(?=\", line|:\d|\ in\ )|<ipython-input|Cell In|<stdin>")
 _PLUMBING = ("torch/_ops.py", "torch/autograd/function.py", "torch/nn/modules/module.py")
 _INSTALLED = re.compile(r"-packages/|/lib/python\d|/python\d*/lib/", re.IGNORECASE)
-_SECRET = re.compile(
-    r"(?i)((?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key)['\"]?[=:] ?['\"]?"
-    r"|--(?:token|password) |bearer |basic )"
-    r"[^\s'\"]{6,}|\b(?:hf_|gh[pousr]_|github_pat_|sk-|pypi-|glpat-)[\w-]{16,}"
-)
 
 
 class Force(IntEnum):
@@ -72,7 +67,7 @@ def quote_at(text: str, offset: int) -> str:
         words = text[first:last].split(" ")
         cut_left = first > start and not names and text[first - 1] != " "
         line = " ".join(words[2 if cut_left else 0 : -1 if last < end else None]) + (" ..." if last < end else "")
-    return _SECRET.sub(lambda match: (match[1] or "") + "****", redact(" ".join(line.split())))
+    return redact(" ".join(line.split()))
 
 
 def frame_at(text: str, offset: int) -> str:

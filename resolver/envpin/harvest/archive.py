@@ -180,7 +180,12 @@ class Archive:
         if remote.size > _CHEAP_SDIST:
             return {}
         with tempfile.TemporaryFile() as copy:
-            copy.writelines(remote.chunks(0, remote.size))
+            digest = hashlib.sha256()
+            for chunk in remote.chunks(0, remote.size):
+                digest.update(chunk)
+                copy.write(chunk)
+            if self.file.sha256 not in ("", digest.hexdigest()):
+                raise CorruptError("it does not have the hash that the index states")
             copy.seek(0)
             with tarfile.open(fileobj=copy, mode="r|gz", bufsize=1 << 16) as tar:
                 for entry in tar:

@@ -11,11 +11,12 @@ from fnmatch import fnmatch
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
-from pypi_simple import DistributionPackage, NoSuchProjectError, PyPISimple
-from pypi_simple.errors import UnsupportedRepoVersionError
+from pypi_simple import ACCEPT_ANY, DistributionPackage
+from requests import Response
 
 from envpin.harvest.recipes import Recipe
 from envpin.harvest.remote import Client, FetchError
+from envpin.index.page import files_on
 
 PLATFORMS = ("linux", "linux-aarch64", "windows", "macos", "any", "source")
 
@@ -76,16 +77,17 @@ def list_releases(client: Client, recipe: Recipe) -> list[Release]:
 
 
 def list_files(client: Client, name: str) -> list[File]:
-    simple = PyPISimple(client.index, session=client.session(client.index))
+    def fetch() -> Response:
+        url = f"{client.index}{name}/"
+        response = client.session(url).get(url, headers={"Accept": ACCEPT_ANY}, timeout=client.timeout)
+        response.raise_for_status()
+        return response
+
     try:
-        page = client.retrying(lambda: simple.get_project_page(name, timeout=client.timeout))
-    except NoSuchProjectError:
-        raise FetchError("the index has no such package", 404) from None
-    except UnsupportedRepoVersionError as error:
-        raise FetchError(f"the index has API version {error.declared_version}, which needs a newer envpin") from None
-    except ValueError:
-        raise FetchError("the answer is not a page of a package index") from None
-    own = (package for package in page.packages if canonicalize_name(package.project or name) == name)
+        packages = files_on(client.retrying(fetch), name)
+    except ValueError as error:
+        raise FetchError(str(error)) from None
+    own = (package for package in packages if canonicalize_name(package.project or name) == name)
     return list({file.name: file for file in map(_file, own) if file}.values())
 
 

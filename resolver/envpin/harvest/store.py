@@ -14,6 +14,7 @@ from envpin.files import read_text, read_toml, write_atomic
 from envpin.harvest.listing import PLATFORMS, File, Release
 from envpin.harvest.rows import KEYS, Row
 from envpin.model.build import PYPI
+from envpin.util.guard import inside
 
 _LINE = 120
 _MAX_BYTES = 50_000_000
@@ -24,7 +25,7 @@ class Store:
 
     def __init__(self, directory: Path, name: str, index: str) -> None:
         self.name, self._index = name, index
-        self._builds_path, self._files_path = (directory / part / f"{name}.toml" for part in ("builds", "files"))
+        self._builds_path, self._files_path = (inside(directory, f"{part}/{name}.toml") for part in ("builds", "files"))
         self._rows: dict[tuple[str, Version, str], list[Row]] = {}
         try:
             for row in _document(self._builds_path).get("build", []):
@@ -79,9 +80,9 @@ class Store:
 
 
 def set_harvest_date(directory: Path, today: str) -> None:
-    path = directory / "matrix.toml"
+    path = inside(directory, "matrix.toml")
     if path.is_file():
-        document = tomlkit.parse(read_text(path))
+        document = tomlkit.parse(read_text(path, verbatim=True))
         document["harvested"] = today
         write_atomic(path, tomlkit.dumps(document))
 

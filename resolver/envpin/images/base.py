@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import tarfile
 import tempfile
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from envpin.images.faults import outside_fault
 from envpin.matrix.rows import words
 from envpin.matrix.store import Matrix
 from envpin.model import Dotted
+from envpin.util.process import run
 
 if TYPE_CHECKING:
     from envpin.images.engine import Engine, Image, Progress
@@ -53,7 +53,7 @@ class LocalBase(NamedTuple):
 def _call(program: str, *arguments: str | Path) -> None:
     if not shutil.which(program):
         raise OutsideError(f"making a base image needs {program}", _INSTALL[program])
-    done = subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace")
+    done = run([program, *arguments])
     if done.returncode == 0:
         return
     said = (done.stdout + done.stderr).strip()

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import re
+import tarfile
+import tempfile
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
-from docker.utils import tar
+from docker.utils import create_archive
 
 from envpin.errors import InputError
 from envpin.files import read_text
 from envpin.images.base import LocalBase, make_base
 from envpin.images.buildkit import build_with_client
 from envpin.images.catalog import tag_name
-from envpin.images.context import ignore_patterns, platform_of, project_of, refresh_snapshot
+from envpin.images.context import files_to_send, platform_of, project_of
 from envpin.images.dockerfile import SUPPORT
 from envpin.images.engine import Engine, Image, Progress, quiet
 from envpin.images.rebase import rebased
+from envpin.images.remarks import left_out
 from envpin.images.settings import as_build_arguments, machine_settings
 from envpin.matrix.store import Matrix
 from envpin.project.read import read_project
@@ -39,23 +43,34 @@ class BuildOptions:
     stage is tagged `envpin-tools:...`, so that it outlives the image and serves the next."""
 
 
-def _arguments(directory: Path) -> dict[str, str]:
-    """A Dockerfile that is not ours gets no credentials."""
+def _settings(directory: Path, progress: Progress) -> dict[str, str]:
+    """Return what this machine lends the build. A Dockerfile that is not ours gets no credentials."""
     requirements = "\n".join(read_text(path) for path in sorted((directory / SUPPORT).glob("*.txt")))
     if not requirements:
-        return as_build_arguments({})
+        return {}
     root = project_of(directory)
     try:
-        texts = [read_text(path) for path in read_project(root).files] if root else []
+        project = read_project(root, code=False) if root else None
     except InputError:
-        texts = []  # The context is complete without the project's files.
-    return as_build_arguments(machine_settings(requirements, texts))
+        project = None  # The context is complete without the project's files.
+    settings = machine_settings(requirements, project)
+    lent = [f"the login for {host}" for host in re.findall(r"(?m)^machine (\S+)", settings.get("netrc", ""))]
+    lent += [f"the value of {name}" for name in json.loads(settings.get("variables", "{}"))]
+    if lent:
+        progress(f"lending the build {', '.join(lent)}")
+    return settings
 
 
-def _archive(directory: Path, dockerfile: str) -> IO[bytes]:
-    path = directory / ".dockerignore"
-    patterns = ignore_patterns(read_text(path)) if path.is_file() else []
-    return cast("IO[bytes]", tar(directory, patterns, ("Dockerfile", dockerfile)))
+def _archive(directory: Path, dockerfile: str, progress: Progress) -> IO[bytes]:
+    files, selection = files_to_send(directory)
+    for finding in left_out(selection):
+        progress(finding.message)
+    others = [name for name in files if name != "Dockerfile"]
+    archive, top = tempfile.TemporaryFile(), tarfile.TarInfo(".")  # noqa: SIM115
+    top.type, top.mode = tarfile.DIRTYPE, 0o755
+    archive.write(top.tobuf())  # The `docker` client knows an archive by its first block, which a PAX header outgrows.
+    create_archive(str(directory), others, archive, extra_files=[("Dockerfile", dockerfile)])
+    return archive
 
 
 def _foreign_platform(engine: Engine, directory: Path) -> str | None:
@@ -84,24 +99,29 @@ def build_image(
     """Raises BuildFailed if a step fails, and OutsideError if the machine does. A missing local base is made first."""
     tag_name(tag)
     dockerfile = rebased(read_text(directory / "Dockerfile"), options.base, options.cuda_base)
-    refresh_snapshot(directory)
-    arguments, platform = _arguments(directory), _foreign_platform(engine, directory)
-    _make_local_bases(engine, dockerfile, platform, matrix, progress)
-    network = options.network or engine.default_network()
-    if options.buildkit or re.search(r"^RUN --mount=", dockerfile, re.MULTILINE):
-        values = {"tag": tag, "network": network, "platform": platform, "no-cache": not options.use_cache and "true"}
-        flags = [f"--{name}={value}" for name, value in values.items() if value]
-        build_with_client(directory, dockerfile, flags, arguments, progress)
-        return engine.image(tag)
-    build = partial(
-        engine.build,
-        arguments=arguments,
-        network=network,
-        platform=platform,
-        keep_failed=not options.batch,
-        progress=progress,
-    )
-    with _archive(directory, dockerfile) as context:
+    with _archive(directory, dockerfile, progress) as context:
+        arguments = as_build_arguments(_settings(directory, progress))
+        platform, network = _foreign_platform(engine, directory), options.network or engine.default_network()
+        _make_local_bases(engine, dockerfile, platform, matrix, progress)
+        if options.buildkit or re.search(r"^RUN --mount=", dockerfile, re.MULTILINE):
+            values = {
+                "tag": tag,
+                "network": network,
+                "platform": platform,
+                "no-cache": not options.use_cache and "true",
+            }
+            build_with_client(
+                context, [f"--{name}={value}" for name, value in values.items() if value], arguments, progress
+            )
+            return engine.image(tag)
+        build = partial(
+            engine.build,
+            arguments=arguments,
+            network=network,
+            platform=platform,
+            keep_failed=not options.batch,
+            progress=progress,
+        )
         if options.batch:
             stage = dockerfile.partition("FROM tools AS dependencies")[0]
             build(context, f"envpin-tools:{sha256(stage.encode()).hexdigest()[:12]}", target="tools")

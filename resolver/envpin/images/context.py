@@ -5,64 +5,75 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
 
-from envpin.errors import InputError, OutsideError, redact
+from envpin.errors import InputError
 from envpin.files import read_text, write_atomic
 from envpin.images.catalog import Catalog
 from envpin.images.dockerfile import SUPPORT, render_dockerfile, source_files, template
 from envpin.images.launch import compose_file, devcontainer_file
 from envpin.images.recipe import ImageOptions, Recipe
+from envpin.images.selection import Selection, ignore_patterns, pattern_for, select
+from envpin.images.snapshot import SNAPSHOT, copy_project, is_copy_of
 from envpin.lock.model import LockedPackage
 from envpin.lock.requirements_txt import render
+from envpin.lock.urls import is_url
 from envpin.matrix.store import Matrix
 from envpin.project.model import Project
+from envpin.util.guard import inside, tree_inside
 
 FORMAT = 1
-SNAPSHOT = f"{SUPPORT}/project"
 _MANIFEST = f"{SUPPORT}/image.json"
-_COMPOSE, _DEVCONTAINER = "compose.yaml", ".devcontainer/devcontainer.json"
+_IGNORE, _COMPOSE, _DEVCONTAINER = ".dockerignore", "compose.yaml", ".devcontainer/devcontainer.json"
 _BEGIN, _END = "# >>> envpin: lines below this block override it", "# <<< envpin"
-_MOST_COPIED = 2_000_000_000
+_BEGIN_LAST = "# >>> envpin: what a line above would bring back without naming it"
+_BLOCK = re.compile(rf"(?s)# >>> envpin: .*?{_END}(?:\r?\n)?")
+_SUPPORT_FILE = re.compile(
+    r"(uv|cuda|cuda-libraries|frameworks|packages|build-constraints|(source|git)(-with-torch)?)\.txt"
+    r"|(with_index|sitecustomize|local_packages)\.py|local\.json|cuda_libraries\.sh"
+)
+"""Every name that envpin has written into the support directory, and so may delete."""
 
 
-def refuse_to_overwrite(out: Path, options: ImageOptions) -> None:
+class Written(NamedTuple):
+    files: list[Path]
+    selection: Selection | None
+
+
+def _launch_files(options: ImageOptions) -> list[str]:
     wanted = {"Dockerfile": True, _COMPOSE: options.compose, _DEVCONTAINER: options.devcontainer}
-    for name in (name for name, chosen in wanted.items() if chosen and os.path.lexists(out / name)):
-        raise InputError(f"{out / name} exists, and was kept", "Replace it with --force, or choose another --out.")
+    return [name for name, chosen in wanted.items() if chosen]
 
 
-def files_with_credentials(project: Project) -> list[Path]:
-    """Dependency files that hold a password in a URL. `git@` and `${TOKEN}` are none."""
+def check_context(out: Path, options: ImageOptions, *, force: bool = True) -> None:
+    """Refuse, before anything is written, a link in the way or files that are not envpin's to replace."""
+    inside(out, _IGNORE)
+    snapshot = inside(out, SNAPSHOT)
+    support = tree_inside(out, SUPPORT, lambda link: link.is_relative_to(snapshot))
+    if support.exists() and not (out / _MANIFEST).is_file() and (support.is_file() or any(support.iterdir())):
+        raise InputError(f"{support} was not written by envpin, and was kept", "Move it, or choose another --out.")
+    for path in [inside(out, name) for name in _launch_files(options)]:
+        if not force and path.exists():
+            raise InputError(f"{path} exists, and was kept", "Replace it with --force, or choose another --out.")
 
-    def has_secret(path: Path) -> bool:
-        text = re.sub(r"://(git|[^/\s@]*\$\{\w+\})@", "://", read_text(path))
-        return redact(text) != text
 
-    return [path for path in project.files if path.is_file() and has_secret(path)]
-
-
-def ignore_patterns(text: str) -> list[str]:
-    return [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+def _ignore_file(folder: Path) -> str:
+    return read_text(folder / _IGNORE, verbatim=True) if (folder / _IGNORE).is_file() else ""
 
 
 def _own_ignores(folder: Path) -> str:
-    """The user's own lines of a .dockerignore."""
-    path = folder / ".dockerignore"
-    text = read_text(path) if path.is_file() else ""
-    return re.sub(f"(?s){re.escape(_BEGIN)}.*?{re.escape(_END)}\n?", "", text)
-
-
-def _pattern(path: Path, root: Path) -> str:
-    """Matches that one path. `?` stands for each character that a pattern cannot hold."""
-    return re.sub(r"[^\w./-]", "?", path.resolve().relative_to(root.resolve()).as_posix())
+    """Return the user's own lines of a .dockerignore, byte for byte."""
+    return _BLOCK.sub("", _ignore_file(folder))
 
 
 def _ignores(project: Project, recipe: Recipe) -> str:
-    lines = [template("dockerignore").rstrip()]
+    lines = [template("dockerignore-secrets") + template("dockerignore").rstrip()]
     if any(package.native for package in recipe.local):
         lines += [
             "# Extensions built on this machine",
@@ -72,19 +83,34 @@ def _ignores(project: Project, recipe: Recipe) -> str:
             "**/build/lib.*",
         ]
     if root := project.root:
-        secret = [path for path in files_with_credentials(project) if path.resolve().is_relative_to(root.resolve())]
-        environments = [path.parent for mark in ("pyvenv.cfg", "conda-meta") for path in root.glob(f"*/{mark}")]
-        if found := sorted(_pattern(path, root) for path in (*secret, *environments) if not path.is_symlink()):
-            lines += ["# Environments, and files that hold credentials", *found]
+        environments = {path.parent for mark in ("pyvenv.cfg", "conda-meta") for path in root.glob(f"*/{mark}")}
+        if found := sorted(pattern_for(path.name) for path in environments if not path.is_symlink()):
+            lines += ["# Environments", *found]
     return "\n".join(lines)
+
+
+def _with_ignores(block: str, own: str, selection: Selection | None) -> str:
+    """Return a .dockerignore: envpin's block, the user's lines, and whatever those would let back in by accident."""
+    from docker.utils.build import PatternMatcher
+
+    left_out = [*selection.secrets, *selection.ignored] if selection else []
+    named = ["# Credentials, and what git ignores", *map(pattern_for, left_out)] if left_out else []
+    text = "\n".join([_BEGIN, block, *named, _END, own])
+    exceptions = PatternMatcher([line[1:] for line in ignore_patterns(own) if line.startswith("!")])
+    if again := [pattern_for(name) for name in left_out if exceptions.matches(name)]:  # type: ignore[arg-type]
+        text = "\n".join([text.removesuffix("\n"), _BEGIN_LAST, *again, _END, ""])
+    return text
 
 
 def _with_local_files(package: LockedPackage, lock_dir: Path, files: dict[str, str | bytes]) -> LockedPackage:
     """An archive on this disk travels in the context."""
-    if not package.direct or not package.files or "://" in package.files[0].url:
+    if not package.direct or not package.files or is_url(package.files[0].url):
         return package
     file = package.files[0]
-    files[f"files/{file.name}"] = (lock_dir / file.url).read_bytes()
+    content = (lock_dir / file.url).read_bytes()
+    if sha256(content).hexdigest() != file.sha256 or not re.fullmatch(r"\w[^/\\\0]*", file.name):
+        raise InputError(f"{lock_dir / file.url} is not the file that was locked as {file.name}", "Lock again.")
+    files[f"files/{file.name}"] = content
     return replace(package, files=(file._replace(url=f"/opt/envpin/files/{file.name}"),))
 
 
@@ -115,42 +141,23 @@ def _support_files(recipe: Recipe, lock_dir: Path, catalog: Catalog) -> dict[str
     return files
 
 
-def _clear_stale(support: Path, current: Iterable[str]) -> None:
-    wanted = {support / name for name in current}
-    for path in [*support.glob("*"), *support.glob("files/*")]:
-        if path.is_file() and path not in wanted:
-            path.unlink()
-
-
-def _copy_project(root: Path, out: Path, patterns: list[str]) -> None:
-    from docker.utils import exclude_paths
-
-    inner = [_pattern(out, root)] if out.resolve().is_relative_to(root.resolve()) else []
-    chosen = sorted(exclude_paths(str(root), [*patterns, *ignore_patterns(_own_ignores(root)), *inner, SUPPORT]))
-    names = [name for name in chosen if name not in ("Dockerfile", ".dockerignore")]
-    if sum((root / name).lstat().st_size for name in names) > _MOST_COPIED:
-        hint = "List its data in .dockerignore, or leave out --out so that the project itself is the build context."
-        raise InputError(f"{root} holds over {_MOST_COPIED // 10**9} GB, too much to copy beside the Dockerfile", hint)
-    snapshot = out / SNAPSHOT
-    try:
-        shutil.rmtree(snapshot, ignore_errors=True)
-        snapshot.mkdir(parents=True)
-        for name in names:
-            source, copy = root / name, snapshot / name
-            (copy if source.is_dir() and not source.is_symlink() else copy.parent).mkdir(parents=True, exist_ok=True)
-            if source.is_file() or source.is_symlink():
-                shutil.copy2(source, copy, follow_symlinks=False)
-    except OSError as error:
-        raise OutsideError(
-            f"cannot copy the project to {snapshot}: {error}", "Check the disk and permissions."
-        ) from None
+def _earlier_files(support: Path) -> set[str]:
+    """Return the files in the support directory that envpin wrote: those with its names, and the archives they list."""
+    names = {path.name for path in support.glob("*") if _SUPPORT_FILE.fullmatch(path.name) and path.is_file()}
+    listed = "\n".join(read_text(support / name) for name in names if name.endswith(".txt"))
+    return names | {unquote(name) for name in re.findall(r"(?m)^/opt/envpin/(files/[^/]+?)(?:#.*| \\)?$", listed)}
 
 
 def project_of(out: Path) -> Path | None:
-    """The project that a context was written for, if it is still there."""
+    """Return the project that a context was written for, if it is still there."""
     manifest = _read_manifest(out)
-    root = (out / manifest["project"]).resolve() if manifest.get("project") else None
-    return root if root and root.is_dir() else None
+    root = Path(os.path.realpath(out / manifest["project"])) if manifest.get("project") else None
+    if root is None or not root.is_dir():
+        return None
+    if root != out.resolve() and not is_copy_of(root, out.resolve()):
+        message = f"{out / _MANIFEST} says that its project is {root}, and nothing shows that it was copied from there"
+        raise InputError(message, f"If it was, run `envpin dockerfile` on that project with --out {out} --force.")
+    return root
 
 
 def platform_of(out: Path) -> str | None:
@@ -159,46 +166,81 @@ def platform_of(out: Path) -> str | None:
 
 
 def _read_manifest(out: Path) -> dict[str, str]:
-    if not (out / _MANIFEST).is_file():
+    if not inside(out, _MANIFEST).is_file():
         return {}
     try:
         manifest = json.loads(read_text(out / _MANIFEST))
     except ValueError:
         manifest = None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+    texts = isinstance(manifest, dict) and [manifest.get(key, "") for key in ("project", "ignore", "platform")]
+    if (
+        not texts
+        or manifest.get("format") != FORMAT
+        or not all(isinstance(text, str) and "\0" not in text for text in texts)
+    ):
         raise InputError(f"{out / _MANIFEST} is not of format {FORMAT}", "Run `envpin dockerfile --force` again.")
-    return manifest
+    return dict(manifest)
 
 
-def refresh_snapshot(out: Path) -> None:
-    """Bring a context's copy of its project up to date."""
+def _package_folders(out: Path) -> list[str]:
+    with suppress(InputError, ValueError, KeyError, TypeError):
+        return [str(row["path"]) for row in json.loads(read_text(out / SUPPORT / "local.json"))["packages"]]
+    return []
+
+
+def _select(root: Path, out: Path, ignores: str, needed: Collection[str]) -> Selection:
+    real, copy = root.resolve(), out.resolve()
+    inner = [pattern_for(copy.relative_to(real).as_posix())] if copy != real and copy.is_relative_to(real) else []
+    own = ignore_patterns(_own_ignores(root))
+    return select(root, ignore_patterns(ignores), [*own, *inner, *([SUPPORT] if copy != real else [])], needed)
+
+
+def refresh_snapshot(out: Path) -> Selection | None:
+    """Bring a context's copy of its project up to date, if it has one."""
     root = project_of(out)
-    if root and root != out.resolve():
-        _copy_project(root, out, ignore_patterns(_read_manifest(out)["ignore"]))
+    if root is None or root == out.resolve():
+        return None
+    selection = _select(root, out, _read_manifest(out).get("ignore", ""), _package_folders(out))
+    copy_project(root, out, selection.files)
+    return selection
 
 
-def write_context(project: Project, recipe: Recipe, out: Path, lock_dir: Path, matrix: Matrix) -> list[Path]:
+def files_to_send(out: Path) -> tuple[list[str], Selection | None]:
+    """Return what the engine gets of a context. One of envpin's is brought up to date, with what is left out today."""
+    from docker.utils import exclude_paths
+
+    if project_of(out) == out.resolve():
+        selection = _select(out, out, "".join(_BLOCK.findall(_ignore_file(out))[:1]), _package_folders(out))
+        return selection.files, selection
+    copied = refresh_snapshot(out)
+    return sorted(exclude_paths(str(out), ignore_patterns(_ignore_file(out)))), copied
+
+
+def write_context(project: Project, recipe: Recipe, out: Path, lock_dir: Path, matrix: Matrix) -> Written:
     """`out` becomes the build context. If it is not the project's directory, it gets a copy of the project."""
     root, options = project.root, recipe.options
+    check_context(out, options)
     in_place = root is not None and root.resolve() == out.resolve()
     ignores, vendors = _ignores(project, recipe), sorted({gpu.vendor for gpu in recipe.target.gpus})
-    support = _support_files(recipe, lock_dir, Catalog(matrix))
+    selection = _select(root, out, ignores, [package.path for package in recipe.local]) if root else None
     place = Path(os.path.relpath(root.resolve(), out.resolve())).as_posix() if root else ""
-    support["image.json"] = json.dumps(
-        {"format": FORMAT, "platform": recipe.platform, "project": place, "ignore": "" if in_place else ignores},
-        indent=2,
-    )
+    manifest = {"format": FORMAT, "platform": recipe.platform, "project": place, "ignore": "" if in_place else ignores}
+    support = {"image.json": json.dumps(manifest, indent=2), **_support_files(recipe, lock_dir, Catalog(matrix))}
+    stale = [inside(out / SUPPORT, name) for name in _earlier_files(out / SUPPORT) - support.keys()]
     for name, content in support.items():
-        write_atomic(out / SUPPORT / name, content, durable=False)
-    _clear_stale(out / SUPPORT, support)
-    refresh_snapshot(out)
+        write_atomic(inside(out / SUPPORT, name), content, durable=False)
+    for path in stale:
+        path.unlink(missing_ok=True)
+    if root and selection and not in_place:
+        copy_project(root, out, selection.files)
+
     block = ignores if in_place else f"*\n!{SUPPORT}\n{_MANIFEST}"
     files = {
-        ".dockerignore": f"{_BEGIN}\n{block}\n{_END}\n{_own_ignores(out)}",
+        _IGNORE: _with_ignores(block, _own_ignores(out), selection if in_place else None),
         **({_COMPOSE: compose_file(recipe.name, vendors, recipe.platform)} if options.compose else {}),
         **({_DEVCONTAINER: devcontainer_file(recipe.name, vendors)} if options.devcontainer else {}),
         "Dockerfile": render_dockerfile(recipe, "." if in_place else SNAPSHOT),
     }
     for name, text in files.items():
-        write_atomic(out / name, text)
-    return [*(out / name for name in reversed(files)), out / SUPPORT]
+        write_atomic(inside(out, name), text)
+    return Written([*(out / name for name in reversed(files)), out / SUPPORT], selection)

@@ -9,19 +9,17 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from envpin.errors import redact
 from envpin.images.recipe import Recipe
 from envpin.images.toolkit import Toolkit
+from envpin.lock.urls import is_url
 from envpin.paths import bundled
+from envpin.util.redact import redact
 
 SUPPORT = ".envpin-image"
 """The directory, beside the Dockerfile, of the files that it copies."""
 HEADER = "# Written by envpin. `envpin dockerfile --force` writes it again."
 
-_MOUNTS = (
-    "--mount=type=cache,target=/var/cache/uv "
-    "--mount=type=secret,id=index --mount=type=secret,id=netrc --mount=type=secret,id=ca \\\n    "
-)
+_MOUNTS = ("cache,target=/var/cache/uv", "secret,id=index", "secret,id=netrc", "secret,id=ca")
 _CONSTRAINTS = "--build-constraints /opt/envpin/build-constraints.txt"
 
 
@@ -66,7 +64,9 @@ def source_files(recipe: Recipe) -> dict[str, list[str]]:
 class _Writer:
     def __init__(self, recipe: Recipe, code: str) -> None:
         self.recipe, self.code = recipe, code
-        self.mounts = _MOUNTS if recipe.options.buildkit else ""
+        named = any("${" in location for location in recipe.lock.locations(recipe.lock.packages))
+        mounts = [*_MOUNTS, *(["secret,id=variables"] if named else [])] if recipe.options.buildkit else []
+        self.mounts = "".join(f"--mount=type={mount} " for mount in mounts) + "\\\n    " * bool(mounts)
         self.native = any(package.native for package in recipe.local)
         self.builds = self.native or bool(recipe.source_builds)
 
@@ -128,7 +128,7 @@ class _Writer:
         recipe = self.recipe
         parts = ["# One layer for each group, so that a change to a small package leaves the large ones cached."]
         parts += ["FROM tools AS dependencies"]
-        if any("://" not in file.url for package in recipe.lock.packages if package.direct for file in package.files):
+        if any(not is_url(file.url) for package in recipe.lock.packages if package.direct for file in package.files):
             parts += [f"COPY {SUPPORT}/files/ /opt/envpin/files/"]
         for name in recipe.layers:
             parts += [_apt(recipe.late_packages)] if name == "packages" else []

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import signal
-import threading
 import time
 import uuid
 from collections import deque
@@ -22,8 +20,9 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from docker.types import DeviceRequest
 from docker.utils import parse_repository_tag
 
-from envpin.errors import InputError, OutsideError, redact
+from envpin.errors import InputError, OutsideError
 from envpin.images.faults import build_fault, outside_fault
+from envpin.util.redact import redact
 
 Progress = Callable[[str], None]
 
@@ -70,18 +69,13 @@ def _translate(error: Exception) -> OutsideError:
 
 @contextmanager
 def _talking() -> Iterator[None]:
-    """Translate Docker's errors, and treat SIGTERM as Ctrl-C so that the clean-up runs."""
-    in_main = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if in_main else None
+    """Translate Docker's errors."""
     try:
         yield
     except BrokenPipeError:
         raise
     except _CONNECTION_FAULTS as error:
         raise _translate(error) from None
-    finally:
-        if in_main:
-            signal.signal(signal.SIGTERM, before)
 
 
 class _BuildLog:

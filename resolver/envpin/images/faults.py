@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from envpin.errors import EnvpinError, OutsideError, redact
+from envpin.errors import EnvpinError, OutsideError
+from envpin.util.redact import redact
 
 _OUTSIDE = (
     (

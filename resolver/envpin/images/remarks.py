@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envpin.images.context import files_with_credentials
 from envpin.images.recipe import Recipe
+from envpin.images.selection import Selection
 from envpin.model import Cause, Finding
-from envpin.project.model import Project
+
+_MOST_NAMED = 20
 
 
-def remarks(project: Project, recipe: Recipe) -> Iterator[Finding]:
+def remarks(recipe: Recipe) -> Iterator[Finding]:
     if toolkit := recipe.toolkit:
         where = "stays in the image" if toolkit.at_run_time else "is used in a build stage only"
         message = f"the CUDA {toolkit.source.version} toolkit {where}, for {' '.join(a.sm for a in toolkit.archs)}"
@@ -18,6 +19,22 @@ def remarks(project: Project, recipe: Recipe) -> Iterator[Finding]:
         if not recipe.cuda_base and "cuda" not in recipe.base:
             message = f"{recipe.base} has to hold the CUDA {toolkit.source.version} toolkit in /usr/local/cuda"
             yield Finding(Cause.TOOLCHAIN_MISSING, "warning", message, "If it does not, add --cuda-base IMAGE.")
-    for path in files_with_credentials(project):
-        message = f"{project.label(path)} holds credentials, so it is left out of the image"
-        yield Finding(Cause.EXCLUDED, "warning", message, "Move them to ~/.netrc, which `envpin image build` reads.")
+
+
+def left_out(selection: Selection | None) -> Iterator[Finding]:
+    """Name the project's files that the image lacks, and those that it has in spite of a credential."""
+    if selection is None:
+        return
+    back = "A line `!PATH` in .dockerignore brings one back."
+    if selection.secrets:
+        message = f"left out of the image, since they hold credentials or are named so: {', '.join(selection.secrets)}"
+        yield Finding(Cause.EXCLUDED, "warning", message, f"`envpin image build` reads logins from ~/.netrc. {back}")
+    if selection.exposed:
+        message = f"in the image, though they seem to hold credentials: {', '.join(selection.exposed)}"
+        yield Finding(
+            Cause.EXCLUDED, "warning", message, "Take the credentials out, or list the files in .dockerignore."
+        )
+    if ignored := selection.ignored:
+        more = f" and {len(ignored) - _MOST_NAMED} more" if ignored[_MOST_NAMED:] else ""
+        message = f"left out of the image, since git ignores them: {', '.join(ignored[:_MOST_NAMED])}{more}"
+        yield Finding(Cause.EXCLUDED, "note", message, back)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 from xml.etree import ElementTree
 
-from envpin.errors import redact
 from envpin.model import Level
 from envpin.model.evidence import shows_kernels
+from envpin.util.redact import redact
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

@@ -11,19 +11,23 @@ import ssl
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import certifi
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from envpin.errors import InputError
 from envpin.files import read_text
-from envpin.indexes import default_index, public_url
+from envpin.indexes import public_url
+from envpin.lock.settings import read_settings
+from envpin.lock.urls import holds_token
+from envpin.lock.web import login_of
+from envpin.project.model import Index, Project
+from envpin.util.variables import VARIABLE, expand
 
 CARRIER, _MARK = "ftp_proxy", "envpin:"
 _CERTIFICATE = r"-----BEGIN CERTIFICATE-----([^-]*)-----END CERTIFICATE-----"
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE")
-_INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL", "ENVPIN_PYTORCH_INDEX")
 _URL = re.compile(r"https?://[^\s\"']+")
 _LONGEST_VARIABLE = 130_000  # Linux refuses a longer environment variable.
 
@@ -60,26 +64,31 @@ def _word(text: str) -> str:
     return text if re.fullmatch(r"[^\s\"\\]+", text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
 
-def _netrc(needed: set[str], texts: Iterable[str]) -> str:
+def _netrc(needed: set[str], indexes: Iterable[Index]) -> str:
     """Logins for the hosts that the build will ask, and for no other."""
     logins = _saved_logins()
-    for parts in (urlsplit(url) for text in texts for url in _URL.findall(os.path.expandvars(text))):
-        if parts.username and parts.hostname:
-            logins[parts.hostname] = (unquote(parts.username), unquote(parts.password or ""))
+    logins.update({urlsplit(index.url).hostname or "": login for index in indexes if (login := login_of(index))})
     chosen = ((host, *logins[host]) for host in sorted(needed & logins.keys()))
     return "".join(f"machine {host} login {_word(user)} password {_word(secret)}\n" for host, user, secret in chosen)
 
 
-def machine_settings(requirements: str, project_texts: Iterable[str] = ()) -> dict[str, str]:
-    """`requirements` is all that the build installs from; `project_texts` may hold the credentials of its URLs."""
-    index = default_index()
-    own_index = public_url(index) != public_url(PYPI_SIMPLE_ENDPOINT) and "--index-url" not in requirements
-    hosts = {urlsplit(url).hostname or "" for url in (index, *_URL.findall(requirements))}
-    texts = [*project_texts, *(os.environ.get(name, "") for name in _INDEX_VARIABLES), index]
+def machine_settings(requirements: str, project: Project | None = None) -> dict[str, str]:
+    """`requirements` is all that the build installs from; `project` may hold the credentials of its URLs."""
+    machine = read_settings()
+    default = machine.default or Index(PYPI_SIMPLE_ENDPOINT)
+    own_index = public_url(default.url) != public_url(PYPI_SIMPLE_ENDPOINT) and "--index-url" not in requirements
+    urls = _URL.findall(expand(requirements, "the lock"))
+    hosts = {urlsplit(url).hostname or "" for url in (default.url, *urls)}
+    known = [*(Index(link.location) for link in project.links), *project.indexes] if project else []
+    known += [*machine.indexes, Index(os.environ.get("ENVPIN_PYTORCH_INDEX", "")), default]
+    # netrc has one login for a host, and the last wins: that of an index which the lock uses.
+    known.sort(key=lambda index: bool(index.url) and any(url.startswith(f"{public_url(index.url)}/") for url in urls))
+    variables = {name: os.environ[name] for name in VARIABLE.findall(requirements)}
     settings = {
-        "index": public_url(index) if own_index else "",
-        "netrc": _netrc(hosts, texts),
+        "index": public_url(default.url) if own_index else "",
+        "netrc": _netrc(hosts, known),
         "ca": _own_certificates(),
+        "variables": json.dumps(variables) if variables or holds_token(default.url) else "",
     }
     return {name: value for name, value in settings.items() if value}
 

@@ -19,6 +19,7 @@ from envpin.files import read_text
 from envpin.images.faults import outside_fault
 from envpin.images.report import SmokeReport
 from envpin.paths import bundled
+from envpin.util.process import running
 
 if TYPE_CHECKING:
     from envpin.images.engine import Engine
@@ -85,15 +86,10 @@ def smoke_venv(venv: Path, options: SmokeOptions, progress: Callable[[str], None
     command = [str(python), str(_kernels()), *options.arguments([str(path.absolute()) for path in options.files])]
     variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
     with tempfile.TemporaryFile() as stdout:
-        with subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, env=variables) as process:
-            try:
-                for line in process.stderr or ():
-                    lines.append(line.decode(errors="replace").rstrip())
-                    progress(lines[-1])
-            except BaseException:
-                process.terminate()
-                process.wait()
-                raise
+        with running(command, stdout=stdout, stderr=subprocess.PIPE, env=variables) as process:
+            for line in process.stderr or ():
+                lines.append(line.decode(errors="replace").rstrip())
+                progress(lines[-1])
         stdout.seek(0)
         return _report(process.returncode, stdout.read().decode(errors="replace"), "\n".join(lines), image=None)
 

@@ -20,6 +20,7 @@ from envpin.lock.urls import path_of, relative_to, without_credentials
 from envpin.lock.wish import LOCAL_EXTENSION
 from envpin.model import Dotted, Stack
 from envpin.project.model import Dependency, Link, Project
+from envpin.util.redact import conceal
 
 _LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
@@ -34,7 +35,7 @@ def assemble(found: Found, project: Project, sources: Sources, stated: Sequence[
     ]
     packages = [replace(one, needs_torch=True) if _is_unisolated(one, project) else one for one in packages]
     toolchain = toolchain_for(stack, target, matrix)
-    default = public_url(sources.default.url) if sources.default else ""
+    default = conceal(public_url(sources.default.url)) if sources.default else ""
     lock = Lock(
         packages=tuple(sorted(packages, key=lambda package: package.is_project)),
         target=target_flags(replace(target, python=python.first(2), cuda=None), matrix),
@@ -84,7 +85,8 @@ def _portable(package: LockedPackage, sources: Sources, out: Path) -> LockedPack
 
     if package.kind == "directory":
         return replace(package, location=relative_to(Path(package.location), out))
-    return replace(package, location=without_credentials(package.location), files=tuple(map(file_at, package.files)))
+    location, index = without_credentials(package.location), conceal(package.index)
+    return replace(package, location=location, index=index, files=tuple(map(file_at, package.files)))
 
 
 def glibc_floor(packages: Iterable[LockedPackage]) -> tuple[Dotted, str] | None:

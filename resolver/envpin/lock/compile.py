@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from packaging.requirements import Requirement
 
 from envpin.errors import InputError, OutsideError
 from envpin.files import read_toml
 from envpin.indexes import public_url
-from envpin.lock import build_tools, interpreters, toml_text
+from envpin.lock import build_scripts, build_tools, interpreters, toml_text
+from envpin.lock.inputs import Inputs, link_line
 from envpin.lock.listing import Listing
 from envpin.lock.model import LockedPackage
 from envpin.lock.pylock import parse_package
-from envpin.lock.sdist import read_sdist
-from envpin.lock.sources import Sources
-from envpin.lock.urls import path_of
-from envpin.lock.uv import Outcome, Uv, raise_if_outside
+from envpin.lock.sdist import SourceFacts, read_sdist
+from envpin.lock.urls import holds_token, is_url, path_of, without_credentials
+from envpin.lock.uv import Outcome, Progress, Uv, raise_if_outside
 from envpin.model import Dotted
 from envpin.project.lockfiles import MAX_LOCK_BYTES
-from envpin.project.model import Index, Project
+from envpin.project.model import Index, Link, Project
 from envpin.project.requirement import exact_version
 from envpin.project.tables import Table
+from envpin.util.redact import conceal, redact
 
 ROOT = "the-project"
 """The name that uv's messages give to the requirements."""
 # uv assumes macOS 13, for which torch no longer has wheels.
 _VARIABLES = {"UV_PYTHON_DOWNLOADS": "never", "MACOSX_DEPLOYMENT_TARGET": "14.0"}
 _GLIBC_MINORS = (17, 28, *range(31, 41))
-_FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`")
 
 
 @dataclass(frozen=True)
@@ -75,31 +77,108 @@ def uv_platform(platform: str, glibc: Dotted) -> str:
 class Compiler:
     """Remembers what it took to read source packages, for the runs that follow."""
 
-    def __init__(self, uv: Uv, sources: Sources, project: Project, listing: Listing) -> None:
-        self.uv, self.sources, self.project, self.listing = uv, sources, project, listing
+    def __init__(
+        self, uv: Uv, project: Project, listing: Listing, inputs: Inputs, say: Progress, *, no_build: bool = False
+    ) -> None:
+        self.uv, self.sources, self.project, self.listing = uv, listing.sources, project, listing
         self.undated = False
         """Whether an extra index gives no upload times, and so is exempt from `as_of`."""
+        self._inputs, self._say, self._no_build = inputs, say, no_build
         own = (str(one.requirement) for one in project.build_constraints)
-        self._build_constraints = [(*own, *build_tools.standing_caps(sources.matrix))]
+        self._build_constraints = [(*own, *build_tools.standing_caps(self.sources.matrix))]
         self._metadata: dict[tuple[str, str], Sequence[str]] = {}
         self._interpreters: dict[str, str] = {}
+        self._built: set[str] = set()
+        self._builds_freely = False
+        has_token = self.sources.hold_tokens or any(holds_token(link.location) for link in inputs.links)
+        uncached = uv.settings.uv.get("no-cache") or os.environ.get("UV_NO_CACHE")
+        self._cache = uv.private_cache if has_token and not uncached else []
 
     def compile(self, job: Job, meanwhile: Callable[[], object] | None = None) -> Compiled | Failure:
+        self.require_answers(job, [one.name for one in job.requirements if not one.url])
         while True:
             outcome, meanwhile = self._run(job, meanwhile=meanwhile), None
             if "is missing an upload date" in outcome.text and self._exempt_undated(outcome):
                 continue
             if outcome.ok:
                 document = Table(read_toml(self.uv.folder / "pylock.toml", MAX_LOCK_BYTES), "uv's result")
-                return {package.name: package for package in map(parse_package, document.tables("packages"))}
+                packages = {package.name: package for package in map(parse_package, document.tables("packages"))}
+                self.require_answers(job, [name for name, package in packages.items() if package.files])
+                return packages
+            if build_scripts.was_stopped(outcome):
+                if (built := self._read_or_build(job, outcome)) is None:
+                    continue
+                if isinstance(built, Failure):
+                    return built
+                outcome = built
             raise_if_outside(outcome)
-            failed = _FAILED_BUILD.search(outcome.error)
-            if failed and re.search(r"\btorch\b|nvcc|CUDA_HOME", outcome.error) and self.read_source(*failed.groups()):
+            name, version, _ = build_scripts.failed_package(outcome)
+            if version and re.search(r"\btorch\b|nvcc|CUDA_HOME", outcome.error) and self.read_source(name, version):
                 continue
             remedy = build_tools.remedy(self.sources.matrix, outcome.error, self._build_constraints)
             if remedy is None:
-                return Failure(outcome.error, (failed[1], failed[2]) if failed else None)
+                return Failure(outcome.error, (name, version) if version else None)
             self._build_constraints.append(remedy)
+
+    def require_answers(self, job: Job, names: Iterable[str], *, missing: bool = False) -> None:
+        """Raise OutsideError if an index that could have one of these packages did not answer properly."""
+        elsewhere = {*job.routes, *(link.name for link in self._inputs.links)}
+        self.sources.require_answers(set(names) - elsewhere, partial(self._gets_in, job), missing=missing)
+
+    def _gets_in(self, job: Job, index: Index, name: str) -> bool:
+        """Tell whether uv, asked for a package on this index alone, is let in."""
+        arguments = ["pip", "compile", self.uv.write("one.in", name), "--no-deps", *self._cache]
+        arguments += build_scripts.without_builds(self.uv, self._interpreter(job.python))
+        entry = index_entry(replace(index, role="default")) | {"format": "flat" if index.role == "links" else "simple"}
+        try:
+            raise_if_outside(self.uv.run(arguments, {"index": [entry]}, _VARIABLES))
+        except OutsideError:
+            return False
+        return True
+
+    def _read_or_build(self, job: Job, stopped: Outcome) -> Outcome | Failure | None:
+        """Get the requirements of the package whose build script was stopped. Return None once uv can go on.
+
+        What the project itself points at is read if it can be. A script that has to run is named first.
+        """
+        name, version, url = build_scripts.failed_package(stopped)
+        lines = {link_line(link): link for link in self._inputs.links if link_line(link) in job.links}
+        unnamed = (line for line, link in lines.items() if not link.name and line not in self._built)
+        own = (line for line, link in lines.items() if link.name == name or without_credentials(line) == url)
+        line = f"{name}=={version}" if version else next(own if name else unnamed, f"{name} @ {url}" if name else "")
+        if version:
+            self.require_answers(job, [name])
+        if name and self._read_instead(name, version, lines.get(line)):
+            return None
+        if self._no_build:
+            text = f"Failed to read {line or 'a source package'}: only its build script, which --no-build forbids, "
+            return Failure(redact(text + "can tell its requirements"), (name, version) if version else None)
+        if not line or line in self._built:  # uv kept no result, so it has to build as it resolves.
+            self._say("Running the build scripts of source packages, to learn their requirements")
+            self._builds_freely = True
+            return None
+        self._say(redact(f"Running the build script of {line}, to learn its requirements (--no-build forbids it)"))
+        requirements = [Requirement(f"{name}==={version}")] if version else []
+        alone = replace(job, requirements=requirements, links=[] if version else [line], constraints=(), only_binary=())
+        outcome = self._run(replace(alone, routes={name: job.routes[name]} if name in job.routes else {}), build=name)
+        if not outcome.ok and build_scripts.failed_package(outcome)[0] == name and "No solution" not in outcome.error:
+            return outcome
+        self._built.add(line)
+        return None
+
+    def _read_instead(self, name: str, version: str, link: Link | None) -> bool:
+        """Give uv the requirements that a package's files state. Tell whether they state them, and that is news."""
+        if version:
+            find = self.listing.source_archive if self._no_build else self.listing.source_elsewhere
+            archive = find(name, version)
+        else:
+            archive = (link.location, "") if link and link.kind == "archive" and not link.subdirectory else None
+        facts = read_sdist(self.sources, *archive) if archive else SourceFacts()
+        stated, requires = self._inputs.stated.get(name, (facts.version, facts.requires))
+        if not stated or (name, version or stated) in self._metadata:
+            return False
+        self._metadata[name, version or stated] = requires
+        return True
 
     def _exempt_undated(self, outcome: Outcome) -> bool:
         if self.sources.others and not self.undated:
@@ -128,24 +207,43 @@ class Compiler:
             outcome = self._run(replace(job, requirements=pins, links=(), constraints=(), lowest=False), annotate=True)
             raise_if_outside(outcome)
             origins = {**dict(re.findall(r"(?m)^([\w.-]+)==.*\n\s+# from (\S+)", outcome.text)), **origins}
-        indexes = {public_url(index.url): index for index in self.sources.others}
-        indexes.update({public_url(url): Index(url, "explicit") for url in job.routes.values()})
+        # uv's output has been redacted.
+        indexes = {public_url(conceal(index.url)): index for index in self.sources.others}
+        indexes.update({public_url(conceal(url)): Index(url, "explicit") for url in job.routes.values()})
         placed = dict(packages)
         for name, package in packages.items():
             origin = origins.get(name, "")
-            index = indexes.get(public_url(origin))
+            index = indexes.get(public_url(conceal(origin)))
             if package.direct or not package.files or not origin:
                 continue
-            if (index and index.role == "links") or (path_of(origin) and (index or "://" not in origin)):
+            if (index and index.role == "links") or (path_of(origin) and (index or not is_url(origin))):
                 placed[name] = replace(package, direct=True, files=package.files[:1])
             elif index:
                 placed[name] = replace(package, index=public_url(index.url))
         return placed
 
-    def _run(self, job: Job, *, annotate: bool = False, meanwhile: Callable[[], object] | None = None) -> Outcome:
-        uv, indexes = self.uv, self._indexes(job)
+    def _run(
+        self,
+        job: Job,
+        *,
+        annotate: bool = False,
+        build: str | None = None,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Outcome:
+        """`build` names the one package whose build script may run. It is empty for a link that has no name."""
+        uv, indexes, python = self.uv, self._indexes(job), self._interpreter(job.python)
         uv.write("pyproject.toml", _pyproject(job, indexes))
-        arguments = ["pip", "compile", "pyproject.toml", "--no-header", "--python", self._interpreter(job.python)]
+        arguments = ["pip", "compile", "pyproject.toml", "--no-header", *self._cache]
+        if build is not None:
+            arguments += [
+                "--python",
+                python,
+                *(["--only-binary=:all:", f"--no-binary={build}"] if build else ["--no-deps"]),
+            ]
+        else:
+            arguments += ["--python", python] if self._builds_freely else build_scripts.without_builds(uv, python)
+            arguments += [f"--only-binary={name}" for name in (*job.only_binary, *self.project.only_binary)]
+            arguments += [f"--no-binary={name}" for name in self.project.no_binary]
         arguments += ["--python-version", str(job.python), "--python-platform", uv_platform(job.platform, job.glibc)]
         if job.links:
             arguments.append(uv.write("links.in", "\n".join(job.links)))
@@ -162,8 +260,6 @@ class Compiler:
         for flag, items in lists.items():
             if items:
                 arguments += [flag, uv.write(f"{flag[2:]}.txt", "\n".join(map(str, items)))]
-        arguments += [f"--only-binary={name}" for name in (*job.only_binary, *self.project.only_binary)]
-        arguments += [f"--no-binary={name}" for name in self.project.no_binary]
         return uv.run(arguments, self._config(job, indexes), _VARIABLES, meanwhile=meanwhile)
 
     def _interpreter(self, python: Dotted) -> str:
@@ -189,7 +285,11 @@ class Compiler:
             for index in self.sources.others
             if index.role != "links" and not any(index.name == entry["name"] for entry in routed)
         ]
-        return [*routed, *others, *map(index_entry, filter(None, [self.sources.default]))]
+        # uv keeps what a build script said only while it keeps the archive, and many mirrors send no cache headers.
+        kept = {"cache-control": {"files": "max-age=600"}}
+        return [
+            {**index, **kept} for index in (*routed, *others, *map(index_entry, filter(None, [self.sources.default])))
+        ]
 
     def _config(self, job: Job, indexes: list[dict[str, object]]) -> dict[str, object]:
         sources = self.sources
@@ -212,7 +312,8 @@ class Compiler:
 
 
 def index_entry(index: Index) -> dict[str, object]:
-    return toml_text.present({"name": index.name, "url": index.url, "default": index.role == "default"})
+    entry = {"name": index.name, "url": index.url, "default": index.role == "default"}
+    return toml_text.present({**entry, "ignore-error-codes": index.ignored_codes})
 
 
 def _end_of(date: str) -> str:

@@ -80,7 +80,8 @@ def first_reason(failure: Failure) -> str:
 
 def as_finding(failure: Failure, relaxed: bool) -> Finding:
     if failure.text.startswith("Failed to") and "No solution" not in failure.text.partition("\n")[0]:
-        fix = "Pin a release that has a wheel for this Python, or install what the output above says is missing."
+        other = "leave out --no-build" if "--no-build" in failure.text else "install what the output says is missing"
+        fix = f"Pin a release that has a wheel for this Python, or {other}."
         return Finding(Cause.SOURCE_BUILD, "error", summary(failure), fix)
     fix = "Change one of these requirements" + ("." if relaxed else ", or pass --relax to move the fewest pins.")
     cause = Cause.PYTHON_UNSUPPORTED if pythons_wanted(failure) else Cause.PACKAGE_VERSION_CONFLICT

@@ -46,10 +46,12 @@ def lock_project(
     relax: bool = False,
     upgrade: bool | Collection[str] = False,
     progress: Progress | None = None,
+    no_build: bool = False,
 ) -> LockResult:
     """Write a lock into `out_dir`, whose old pins are kept except those that `upgrade` names, or all if it is True.
 
     With no solution, the result has no lock and nothing is written. A fault of an index raises `OutsideError`.
+    `progress` is told of each build script before it runs, and `no_build` forbids them.
     """
     old = None
     if out_dir is not None:
@@ -59,7 +61,7 @@ def lock_project(
         old = replace(old, packages=tuple(package for package in old.packages if package.name not in upgrade))
     settings = read_settings()
     sources = gather(project, settings, matrix)
-    locker = _Locker(project, target, sources, options, relax, old, progress or (lambda _: None))
+    locker = _Locker(project, target, sources, options, relax, old, progress or (lambda _: None), no_build)
     with scratch(settings) as uv:
         result = locker.lock(uv, out_dir or project.root or Path.cwd(), _kept(project, old, upgrade))
     if result.lock is None or out_dir is None:
@@ -84,6 +86,7 @@ class _Locker:
     relax: bool
     old: Lock | None
     say: Progress
+    no_build: bool
 
     def __post_init__(self) -> None:
         platform = self.given.platform or next((gpu.platform for gpu in self.given.gpus if gpu.platform), "linux")
@@ -160,7 +163,7 @@ class _Locker:
         self.changes += changes
         if not (wish.target.python or wish.python):
             chooser.python_tiers = self._python_tiers(wish)
-        compiler = Compiler(uv, self.sources, self.project, self.listing)
+        compiler = Compiler(uv, self.project, self.listing, self.inputs, self.say, no_build=self.no_build)
         job = Job(
             python=self.matrix.pythons[0],
             platform=self.listing.platform,

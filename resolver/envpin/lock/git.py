@@ -2,46 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
 from pathlib import Path
 
-from envpin.errors import InputError, OutsideError, redact
+from envpin.errors import InputError, OutsideError
 from envpin.lock.urls import host_of, without_credentials
 from envpin.lock.web import reason
 from envpin.project.model import Link
+from envpin.util.git import git
+from envpin.util.redact import redact
 
 _FIRST_ANSWER_SECONDS = 20
-
-
-def _git(folder: Path, *arguments: str, timeout: float | None = None) -> subprocess.CompletedProcess[str]:
-    # A commit hook sets these for the repository that is being committed to.
-    own = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    }
-    try:
-        return subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            env={"GIT_TERMINAL_PROMPT": "0", **own, "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-            check=False,
-        )
-    except FileNotFoundError:
-        raise OutsideError("git is not installed, and this project needs it", "Install git and run again.") from None
-    except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(arguments, 1, "", "timed out")
 
 
 def last_commit_date(root: Path) -> str:
     """In UTC, as indexes date their files."""
     from datetime import datetime, timezone
 
-    result = _git(root, "log", "-1", "--format=%ct")
+    result = git(root, "log", "-1", "--format=%ct")
     if result.returncode or not result.stdout.strip().isdigit():
         raise InputError(f"--as-of git needs a commit, and {root} has none", "Give a date, as in --as-of 2023-06-30.")
     return datetime.fromtimestamp(int(result.stdout), timezone.utc).date().isoformat()
@@ -50,7 +28,7 @@ def last_commit_date(root: Path) -> str:
 def check_out(link: Link, folder: Path, commit: str = "", as_of: str = "") -> str:
     """Put a requirement's tree in `folder`, and return its commit. A branch is taken as it stood on `as_of`."""
     folder.mkdir()
-    listed = _git(folder, "ls-remote", "--", link.location, timeout=_FIRST_ANSWER_SECONDS)
+    listed = git(folder, "ls-remote", "--", link.location, timeout=_FIRST_ANSWER_SECONDS)
     if listed.returncode:
         raise _unreachable(link, listed.stderr)
     references = {name: sha for sha, _, name in (line.partition("\t") for line in listed.stdout.splitlines())}
@@ -59,21 +37,21 @@ def check_out(link: Link, folder: Path, commit: str = "", as_of: str = "") -> st
     reference = next((name for name in names if name in references), None)
     if reference is None and not re.fullmatch(r"[0-9a-fA-F]{4,64}", revision):
         raise _no_revision(link, revision)
-    _git(folder, "init", "--quiet")
-    _git(folder, "remote", "add", "origin", "--", link.location)
+    git(folder, "init", "--quiet")
+    git(folder, "remote", "add", "origin", "--", link.location)
     dated = bool(as_of and reference and not reference.startswith("refs/tags/"))
     # No --filter: against a server of plain files, a partial clone fetches from itself without end.
     depth = [] if dated else ["--depth=1"]
-    if not _git(folder, "fetch", "--quiet", *depth, "origin", reference or revision).returncode:
+    if not git(folder, "fetch", "--quiet", *depth, "origin", reference or revision).returncode:
         before = [f"--before={as_of}T23:59:59Z", "--first-parent"] if dated else []
-        revision = _git(folder, "rev-list", "-1", *before, "FETCH_HEAD").stdout.strip() or "FETCH_HEAD"
-    elif (fetched := _git(folder, "fetch", "--quiet", "--tags", "origin")).returncode:
+        revision = git(folder, "rev-list", "-1", *before, "FETCH_HEAD").stdout.strip() or "FETCH_HEAD"
+    elif (fetched := git(folder, "fetch", "--quiet", "--tags", "origin")).returncode:
         raise _unreachable(link, fetched.stderr)
     else:
         revision = references[reference] if reference else revision
-    if _git(folder, "checkout", "--quiet", "--detach", revision).returncode:
+    if git(folder, "checkout", "--quiet", "--detach", revision).returncode:
         raise _no_revision(link, revision)
-    return _git(folder, "rev-parse", "HEAD").stdout.strip()
+    return git(folder, "rev-parse", "HEAD").stdout.strip()
 
 
 def _no_revision(link: Link, revision: str) -> InputError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -32,6 +33,8 @@ class Inputs:
     """The packages that were read, each with its marker."""
     revisions: dict[str, str] = field(default_factory=dict)
     """Commit -> the branch or tag that was asked for."""
+    stated: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+    """Repository's package -> its version and requirements, where its files state them all."""
     build_requires: list[Requirement] = field(default_factory=list)
     """What the builds without isolation declare."""
     left_out: list[str] = field(default_factory=list)
@@ -85,8 +88,11 @@ class Inputs:
         except InputError:
             if not commit or tree.builds_with_torch:
                 raise
+            tree.complete = False
         if commit and not tree.builds_with_torch:
             self.revisions[commit] = link.revision
+            if tree.name and tree.complete and not tree.links and re.fullmatch(r"\d+(\.\d+)*", tree.version):
+                self.stated[tree.name] = tree.version, list(map(str, tree.requirements))
             self.links.append(replace(link, revision=commit, name=link.name or tree.name))
             return
         self._add_tree(tree, link, bool(source_files(folder)[1]), commit=commit)

@@ -19,12 +19,13 @@ from envpin.lock.logins import Logins
 from envpin.lock.model import Lock, LockedPackage
 from envpin.lock.settings import read_settings
 from envpin.lock.toolchain import build_variables, max_jobs, with_library_headers
-from envpin.lock.urls import host_of
+from envpin.lock.urls import holds_token, is_url
 from envpin.lock.uv import Outcome, Progress, Uv, raise_if_outside, scratch
 from envpin.lock.venv import Venv, prepare
 from envpin.matrix.store import Matrix
 from envpin.model import Cause
 from envpin.project.torch_index import split_variant
+from envpin.util.variables import destinations, expand
 
 _OUTPUT_LINES = 40
 
@@ -53,6 +54,10 @@ def sync(
     _check_machine(lock)
     variables = build_variables(lock, matrix, venv.path) if lock.torch_builds else {}
     settings = read_settings()
+    for location in filter(is_url, lock.locations(lock.packages)):
+        expand(location, str(folder / store.PYLOCK))
+        for name, host in destinations(location):
+            say(f"Sending the value of {name} to {host}")
     with scratch(settings) as uv:
         prepare(uv, venv, lock, python, say)
         _Installer(uv, lock, folder, venv, matrix, variables, Logins(settings, folder), say).run(skipped)
@@ -95,15 +100,23 @@ class _Installer:
             self.say(f"Removing {_count(extra, 'package')}: not in the lock, or not as locked")
             self._check(self.uv.run(["pip", "uninstall", "--python", str(self.venv.python), *extra]), "uninstall")
         wheels = [package for package in lock.wheels if package.name not in current]
-        for index in dict.fromkeys(package.index for package in wheels):
-            self._install_wheels([package for package in wheels if package.index == index])
+        groups: dict[tuple[str, bool], list[LockedPackage]] = {}
+        for package in wheels:
+            groups.setdefault((package.index, package.direct and self._has_token([package])), []).append(package)
+        for packages in groups.values():
+            self._install_wheels(packages)
         builds = [
             one for one in (*lock.isolated_builds, *lock.torch_builds) if one.name not in current or _changes(one)
         ]
         for number, package in enumerate(builds, 1):
             self.say(f"Building {package.name} {package.version} ({number} of {len(builds)})")
             (self._build_against_torch if package.needs_torch else self._build_isolated)(package)
+            self.venv.redact_origins()
             self.venv.remember({package.name: self._identity(package)})
+
+    def _has_token(self, packages: Sequence[LockedPackage]) -> bool:
+        whole = map(self.logins.package, packages)
+        return any(map(holds_token, self.lock.locations(whole)))
 
     def _identity(self, package: LockedPackage) -> str:
         """What the installed files depend on. A build against torch depends on that torch and on the toolchain."""
@@ -117,6 +130,7 @@ class _Installer:
         source = f" from {packages[0].index}" if packages[0].index else ""
         self.say(f"Installing {_count(packages, 'wheel')}{source}" + (f" ({size / 1e6:,.0f} MB)" if size > 1e6 else ""))
         self._check(self._install(packages, ["--no-build"]), "install the wheels")
+        self.venv.redact_origins()
         self.venv.remember({package.name: self._identity(package) for package in packages})
 
     def _build_isolated(self, package: LockedPackage) -> None:
@@ -163,19 +177,25 @@ class _Installer:
             *flags,
         ]
         arguments += ["--require-hashes"] if packages[0].files else ["--reinstall"] if _changes(packages[0]) else []
+        if self._has_token(packages) or holds_token(self._default_index()):
+            arguments += self.uv.private_cache
         return self.uv.run(arguments, {**self._index_config(packages), **(config or {})}, variables, self.say)
+
+    def _default_index(self) -> str:
+        machine = self.uv.settings.default
+        return self.lock.default_index or (machine.url if machine else self.lock.mirror)
 
     def _index_config(self, packages: Sequence[LockedPackage]) -> dict[str, object]:
         """Packages are looked up by name, so that this machine's mirror serves them. The hashes keep them the same."""
         lock, settings, own = self.lock, self.uv.settings, packages[0].index
-        default = lock.default_index or (settings.default.url if settings.default else lock.mirror)
+        default = self._default_index()
         if own:
             shape, mirror = split_variant(own), os.environ.get("ENVPIN_PYTORCH_INDEX")
             is_torch = shape and any(one.name == "torch" and one.index == own for one in lock.packages)
             own = f"{mirror.rstrip('/')}/{shape.variant}" if mirror and shape and is_torch else own
         entries = [index_entry(self.logins.index(own, "first"))] if own else []
         entries += [index_entry(self.logins.index(default, "default"))] if default else []
-        entries += self.logins.for_hosts({host_of(one.files[0].url) for one in packages if one.direct})
+        entries += self.logins.for_files(one.files[0].url for one in packages if one.direct)
         links = [index.url for index in settings.indexes if index.role == "links"] if settings.no_index else []
         return toml_text.present({"index": [] if links else entries, "no-index": bool(links), "find-links": links})
 

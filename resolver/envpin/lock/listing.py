@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_sdist_filename
+from packaging.version import Version
 
 from envpin.errors import OutsideError
 from envpin.files import write_atomic
 from envpin.indexes import public_url
 from envpin.lock.sources import Sources
-from envpin.lock.urls import without_credentials
-from envpin.lock.web import session
+from envpin.lock.urls import holds_token, path_of, without_credentials
 from envpin.model import Dotted
 from envpin.paths import cache_dir
 from envpin.project.limits import PLATFORM_TAGS
@@ -70,14 +71,28 @@ class Listing:
         return offer
 
     def source_archive(self, name: str, version: str) -> tuple[str, str] | None:
-        """Its URL and SHA-256."""
+        """Return its URL and SHA-256, from an extra index or a page of links if one has it."""
+        if found := self.source_elsewhere(name, version):
+            return found
         path = self._cache(name, version)
         if kept := self._recall(path, 2):
             return kept[0], kept[1]
-        for file in self.files(name) or ():
-            if file.package_type == "sdist" and SpecifierSet(f"=={version}").contains(file.version or ""):
-                _keep(path, (without_credentials(file.url), file.digests.get("sha256", "")))
-                return without_credentials(file.url), file.digests.get("sha256", "")
+        found = _source_among(self.files(name) or (), name, version)
+        if found and not holds_token(found[0]):
+            _keep(path, (without_credentials(found[0]), found[1]))
+        return found
+
+    def source_elsewhere(self, name: str, version: str) -> tuple[str, str] | None:
+        """As `source_archive`, for the places other than the default index."""
+        for index in self.sources.others:
+            if folder := path_of(index.url):
+                files = (folder if index.role == "links" else folder / name).glob("*")
+                found = next(((one.as_uri(), "") for one in files if _is_source(one.name, name, version)), None)
+            else:
+                page = () if self.sources.settings.offline else self.sources.page(index, name).files
+                found = _source_among(page, name, version)
+            if found:
+                return found
         return None
 
     def _cache(self, *question: str) -> Path:
@@ -92,21 +107,13 @@ class Listing:
 
     def files(self, name: str, index: str | None = None) -> list[DistributionPackage] | None:
         """None if the index cannot tell; uv then reports why."""
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple, UnsupportedRepoVersionError
-
-        url = index or (self.sources.default.url if self.sources.default else PYPI_SIMPLE_ENDPOINT)
-        if self.sources.no_index or self.sources.settings.offline or url in self.sources.unreachable:
+        asked = self.sources.named(index)
+        if self.sources.no_index or self.sources.settings.offline or asked.url in self.sources.unreachable:
             return None
-        try:
-            with PyPISimple(url, session=session(self.sources.settings, url)) as client:
-                return client.get_project_page(name, timeout=(5, 30)).packages
-        except NoSuchProjectError:
-            return []
-        except (ValueError, UnsupportedRepoVersionError):
-            return None
-        except OSError:
-            self.sources.unreachable.setdefault(url, "it did not list its files")
-            return None
+        page = self.sources.page(asked, name)
+        if not page.status:
+            self.sources.unreachable.setdefault(asked.url, "it did not list its files")
+        return None if page.fault else list(page.files)
 
     def _fits(self, file: DistributionPackage, specifier: SpecifierSet) -> bool:
         if self.as_of and file.upload_time and file.upload_time.date().isoformat() > self.as_of:
@@ -125,6 +132,18 @@ class Listing:
             onwards = kind == "py" or abi == "abi3"
             if int(minor or 0) <= python.parts[1] if onwards else minor == str(python.parts[1]) and "t" not in abi:
                 return True
+        return False
+
+
+def _source_among(files: Iterable[DistributionPackage], name: str, version: str) -> tuple[str, str] | None:
+    own = (file for file in files if _is_source(file.filename, name, version))
+    return next(((file.url, file.digests.get("sha256", "")) for file in own), None)
+
+
+def _is_source(file_name: str, name: str, version: str) -> bool:
+    try:
+        return parse_sdist_filename(re.sub(r"\.(tgz|tar\.\w+)$", ".tar.gz", file_name)) == (name, Version(version))
+    except ValueError:
         return False
 
 

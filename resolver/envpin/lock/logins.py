@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +12,10 @@ from envpin.errors import InputError
 from envpin.indexes import public_url
 from envpin.lock.model import LockedPackage
 from envpin.lock.settings import Settings
-from envpin.lock.urls import host_of, without_credentials
+from envpin.lock.urls import host_of, is_url, without_credentials
 from envpin.project.model import Index
 from envpin.project.read import read_project
+from envpin.util.variables import expand
 
 _PROJECT_FILES = ("requirements.txt", "pyproject.toml", "environment.yml")
 
@@ -34,15 +35,20 @@ class Logins:
 
     def index(self, url: str, role: str) -> Index:
         """With its credentials, or with the name by which uv looks them up."""
+        url = expand(url, "the lock")
         same = [index for index in self._indexes if public_url(index.url) == public_url(url)]
         return replace(max(same, key=lambda one: "@" in one.url or bool(one.name), default=Index(url)), role=role)
 
     def package(self, package: LockedPackage) -> LockedPackage:
-        files = tuple(file._replace(url=self._links.get(file.url, file.url)) for file in package.files)
-        return replace(package, files=files, location=self._links.get(package.location, package.location))
+        files = tuple(file._replace(url=self._url(file.url)) for file in package.files) if package.direct else ()
+        return replace(package, files=files or package.files, location=self._url(package.location))
 
-    def for_hosts(self, hosts: set[str]) -> Iterator[dict[str, object]]:
+    def _url(self, location: str) -> str:
+        return self._links.get(location) or (expand(location, "the lock") if is_url(location) else location)
+
+    def for_files(self, urls: Iterable[str]) -> Iterator[dict[str, object]]:
         """uv sends an index's credentials to any URL on its host, which is how a file from `--find-links` gets them."""
+        hosts = {host_of(self._url(url)) for url in urls}
         for number, index in enumerate(self._indexes):
             if "@" in index.url and host_of(index.url) in hosts:
                 yield {"name": f"login-{number}", "url": index.url, "explicit": True}

@@ -19,7 +19,7 @@ Kind = Literal["wheel", "source", "git", "directory"]
 class File(NamedTuple):
     name: str
     url: str
-    """Without credentials. A file on disk has a path instead, relative to the lock."""
+    """Without credentials, but maybe with `${NAME}` for one. A file on disk has a path, relative to the lock."""
     sha256: str
     size: int | None = None
     uploaded: str = ""
@@ -100,6 +100,13 @@ class Lock:
 
     def get(self, name: str) -> LockedPackage | None:
         return next((package for package in self.packages if package.name == name), None)
+
+    def locations(self, packages: Iterable[LockedPackage]) -> list[str]:
+        """Return the URLs and paths that installing these packages uses."""
+        own = (
+            one.location or one.index or (one.files[0].url if one.direct else self.default_index) for one in packages
+        )
+        return list(dict.fromkeys(filter(None, own)))
 
     @property
     def wheels(self) -> tuple[LockedPackage, ...]:

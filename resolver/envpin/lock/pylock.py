@@ -9,6 +9,7 @@ from envpin.errors import InputError
 from envpin.files import parse_toml
 from envpin.lock.model import FORMAT, Change, File, Kind, Lock, LockedPackage
 from envpin.lock.toml_text import present, table
+from envpin.lock.urls import is_url
 from envpin.model import PLATFORMS, Dotted
 from envpin.model.requirements import marker_environment
 from envpin.project.links import file_name
@@ -62,6 +63,7 @@ def _entry(package: LockedPackage) -> dict[str, object]:
         entry["directory"] = {"path": package.location, "editable": package.editable}
     elif package.direct:
         entry.update(version=package.version, archive=present({**_file(package.files[0]), **inside}))
+        own["file"] = package.files[0].name if "${" in file_name(package.files[0].url) else ""
     else:
         files = [{"name": file.name, **_file(file)} for file in package.files]
         entry.update(version=package.version, index=package.index)
@@ -73,7 +75,7 @@ def _entry(package: LockedPackage) -> dict[str, object]:
 
 def _file(file: File) -> dict[str, object]:
     uploaded = datetime.fromisoformat(file.uploaded) if file.uploaded else None
-    place = "url" if "://" in file.url else "path"
+    place = "url" if is_url(file.url) else "path"
     return present({place: file.url, "size": file.size, "upload-time": uploaded, "hashes": {"sha256": file.sha256}})
 
 
@@ -113,6 +115,7 @@ def parse_package(entry: Table, *, is_project: bool = False) -> LockedPackage:
     """One `[[packages]]` entry, of ours or of uv's. Where wheels fit, the source archive is dropped."""
     own, vcs, directory = entry.table("tool", "envpin"), entry.table("vcs"), entry.table("directory")
     files = tuple(map(_parse_file, entry.tables("wheels") or entry.tables("sdist") or entry.tables("archive")))
+    files = (files[0]._replace(name=own.text("file")),) if files and own.text("file") else files
     built = bool(files) and files[0].name.endswith(".whl")
     kind: Kind = "git" if vcs else "directory" if directory else "wheel" if built else "source"
     package = LockedPackage(

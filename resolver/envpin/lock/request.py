@@ -12,12 +12,13 @@ from envpin.errors import InputError
 from envpin.indexes import public_url
 from envpin.lock.inputs import Inputs
 from envpin.lock.toml_text import present
-from envpin.lock.urls import path_of, relative_to, without_credentials
+from envpin.lock.urls import path_of, relative_to, without_login
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
 from envpin.model import Gpu, Target
 from envpin.project.model import Dependency, Project
 from envpin.solve.options import Options
+from envpin.util.redact import conceal
 
 NUMBERS = ("driver", "python", "cuda", "glibc", "nvcc", "gcc", "clang", "msvc")
 
@@ -50,12 +51,17 @@ def request_of(project: Project, target: Target, matrix: Matrix, options: Option
     return {**target_flags(target, matrix), **present(choices)}
 
 
-def digest(project: Project, inputs: Inputs, request: dict[str, Any]) -> str:
-    """Of the meaning of the project's files, so that comments, order, letter case and encoding do not count."""
+def digest(project: Project, inputs: Inputs, request: dict[str, Any], *, by_value: bool = False) -> str:
+    """Of the meaning of the project's files, so that comments, order, letter case and encoding do not count.
+
+    A variable in a URL counts by its name, so that a new token leaves a lock fresh. Some locks hold it `by_value`.
+    """
     root = project.root or Path.cwd()
 
     def place(location: str) -> str:
-        return relative_to(path, root) if (path := path_of(location)) else without_credentials(location)
+        if path := path_of(location):
+            return relative_to(path, root)
+        return without_login(location if by_value else conceal(location))
 
     def listed(dependencies: list[Dependency]) -> list[tuple[str, ...]]:
         return sorted({(str(one.requirement), public_url(one.index), *sorted(one.hashes)) for one in dependencies})

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
 from envpin.lock.model import Lock, LockedPackage
+from envpin.lock.urls import is_url
 from envpin.project.read import GENERATED
 
 UNHASHED = "requirements-unhashed.txt"
@@ -44,7 +46,7 @@ def line(package: LockedPackage, base: Path | None = None, *, by_url: bool = Fal
 
 
 def _place(package: LockedPackage, location: str, base: Path | None) -> str:
-    if "://" in location:
+    if is_url(location):
         return f"{package.name} @ {_safe(location)}"
     if base:
         uri = (base / location).resolve().as_uri()
@@ -54,7 +56,8 @@ def _place(package: LockedPackage, location: str, base: Path | None) -> str:
 
 def _safe(text: str, also: str = "") -> str:
     """Keep a URL or a path from ending its line or starting an option."""
-    return quote(text, safe=f"%/:=&?~+!,@[]{also}").replace(" -", "%20-")
+    quoted = quote(text, safe=f"%/:=&?~+!,@[]{also}").replace(" -", "%20-")
+    return re.sub(r"%24%7B(\w+)%7D", r"${\1}", quoted) if "${" in text and is_url(text) else quoted
 
 
 def hashed_file(lock: Lock) -> str:

@@ -146,6 +146,8 @@ class Search:
         gpu = [str(build) for build in round_.stack.builds if self._is_gpu_code(build.name)][:3]
         self.say(f"Resolving for Python {round_.job.python}" + (f" with {', '.join(gpu)}" if gpu else ""))
         result = self.compiler.compile(round_.job, lambda: round_.explained)
+        if isinstance(result, Failure):
+            self.compiler.require_answers(round_.job, conflicts.absent(result), missing=True)
         self._last = None if isinstance(result, Failure) else (round_.job, result)
         return result
 

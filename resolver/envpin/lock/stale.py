@@ -50,12 +50,17 @@ def _stale(message: str) -> Finding:
 def _differences(lock: Lock, project: Project, request: dict[str, Any], out_dir: Path) -> Iterator[Finding]:
     if changed := sorted(key for key in {*request, *lock.request} if request.get(key) != lock.request.get(key)):
         yield _stale(f"the lock is stale: it was made with another {', '.join(f'--{key}' for key in changed)}")
-    elif digest(project, Inputs.of(project), request) != lock.inputs:
+    elif not _has_same_inputs(lock, project, request):
         yield _stale("the lock is stale: the project's requirements have changed")
     for name, text in store.render(lock).items():
         path = out_dir / name
         if name != store.PYLOCK and (not path.is_file() or _content(read_text(path, MAX_LOCK_BYTES)) != _content(text)):
             yield _stale(f"the lock is stale: {path} does not match {store.PYLOCK}")
+
+
+def _has_same_inputs(lock: Lock, project: Project, request: dict[str, Any]) -> bool:
+    inputs = Inputs.of(project)
+    return any(digest(project, inputs, request, by_value=by_value) == lock.inputs for by_value in (False, True))
 
 
 def _content(text: str) -> list[str]:

@@ -10,11 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from envpin.errors import InputError, OutsideError
-from envpin.files import read_text
+from envpin.files import read_text, temporary_beside
 from envpin.lock import pylock, requirements_txt
 from envpin.lock.model import DEFAULT_DIRECTORY, Lock
 from envpin.project.lockfiles import MAX_LOCK_BYTES
 from envpin.project.read import GENERATED, is_generated
+from envpin.util.guard import inside
 
 PYLOCK = "pylock.toml"
 REQUIREMENTS = "requirements.txt"
@@ -51,10 +52,10 @@ def render(lock: Lock) -> dict[str, str]:
 
 
 def check_writable(directory: Path) -> None:
-    """Refuse to replace a file that envpin did not write."""
+    """Refuse to replace a link, or a file that envpin did not write."""
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is not a directory", "Give --out a directory.")
-    for path in (directory / name for name in _NAMES):
+    for path in (inside(directory, name) for name in _NAMES):
         if path.exists() and not (path.is_file() and (is_generated(path) or not path.stat().st_size)):
             hint = f"Choose another directory with --out; the default is {DEFAULT_DIRECTORY} in the project."
             raise InputError(f"{path} was not written by envpin, so it will not be replaced", hint)
@@ -65,7 +66,7 @@ def write_lock(lock: Lock, directory: Path) -> tuple[Path, ...]:
     check_writable(directory)
     files = render(lock)
     changed = {name: text.encode() for name, text in files.items() if _content(directory / name) != text.encode()}
-    staged = {name: directory / f".{name}.{os.getpid()}.tmp" for name in changed}
+    staged = {name: temporary_beside(directory / name) for name in changed}
     try:
         directory.mkdir(parents=True, exist_ok=True)
         with _signals_held():
@@ -91,7 +92,7 @@ def _content(path: Path) -> bytes | None:
 
 def _stage(paths: Mapping[str, Path], contents: Mapping[str, bytes]) -> None:
     for name, path in paths.items():
-        with path.open("wb") as stream:
+        with path.open("xb") as stream:
             stream.write(contents[name])
             stream.flush()
             os.fsync(stream.fileno())
@@ -101,7 +102,8 @@ def _stage(paths: Mapping[str, Path], contents: Mapping[str, bytes]) -> None:
 def _signals_held() -> Iterator[None]:
     """Deliver Ctrl-C and termination only after the block."""
     caught: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     handlers = {number: signal.signal(number, lambda got, _: caught.append(got)) for number in numbers}
     try:
         yield

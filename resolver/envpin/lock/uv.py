@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from envpin.errors import OutsideError, redact
+from envpin.errors import OutsideError
 from envpin.lock import toml_text
 from envpin.lock.settings import Settings
 from envpin.lock.urls import without_credentials
 from envpin.lock.web import reason
+from envpin.util.process import running
+from envpin.util.redact import redact
 
 Progress = Callable[[str], None]
 _DROPPED = re.compile(
@@ -28,8 +30,10 @@ _DROPPED = re.compile(
 _NETWORK = re.compile(
     r"Failed to fetch|error sending request|Request failed after|HTTP status (?:client|server) error|"
     r"could not be queried due to a lack of valid auth|Network connectivity is disabled|network was disabled|"
-    r"Failed to download `|Git operation failed|Failed to read `--find-links`|returned a 403"
+    r"Failed to download `|Git operation failed|Failed to read `--find-links`|returned a 403|"
+    r"Unsupported `Content-Type`|Received some unexpected (?:JSON|HTML)"
 )
+WRONG_FILE = "It may have been a sign-in or an error page. Run again; if it stays so, do not trust that index."
 _URL = re.compile(r"https?://[^\s`'\")>]+")
 
 
@@ -51,6 +55,11 @@ class Uv:
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings = settings
         self.folder = folder
+
+    @property
+    def private_cache(self) -> list[str]:
+        """The arguments for a cache that goes with the scratch directory, since uv's own would keep a URL's token."""
+        return ["--cache-dir", str(self.folder / "cache"), "--link-mode", "hardlink"]
 
     def write(self, name: str, text: str) -> str:
         (self.folder / name).write_text(text, encoding="utf-8")
@@ -74,7 +83,7 @@ class Uv:
         if cache := environment.get("UV_CACHE_DIR"):
             environment["UV_CACHE_DIR"] = os.path.abspath(cache)
         lines = []
-        with subprocess.Popen(
+        with running(
             [find_uv_bin(), *arguments, "--config-file", settings, "--color", "never", "--no-progress"],
             cwd=self.folder,
             env=environment,
@@ -84,17 +93,13 @@ class Uv:
             encoding="utf-8",
             errors="replace",
         ) as process:
-            try:
-                if meanwhile:
-                    meanwhile()
-                for line in process.stdout or ():
-                    lines.append(redact(line))
-                    if progress and re.match(r"\s*(?:Downloading|Building|Built|Installed) \S+( [(@=\d].*)?$", line):
-                        progress("  " + lines[-1].strip())
-            except BaseException:
-                process.terminate()
-                raise
-        return Outcome(process.returncode == 0, "".join(lines))
+            if meanwhile:
+                meanwhile()
+            for line in process.stdout or ():
+                lines.append(line)
+                if progress and re.match(r"\s*(?:Downloading|Building|Built|Installed) \S+( [(@=\d].*)?$", line):
+                    progress("  " + redact(line).strip())
+        return Outcome(process.returncode == 0, redact("".join(lines)))
 
 
 @contextmanager
@@ -114,6 +119,8 @@ def raise_if_outside(outcome: Outcome) -> None:
         place = without_credentials(urls[0]) if urls else "the index"
         why = "uv is set to work offline" if "disabled" in own else reason(own)
         raise OutsideError(f"cannot fetch {place}: {why}", "Check the network and the index settings, then run again.")
+    if wrong := re.search(r"Failed to download and build `([^`]+)`\s+cause: (Failed to extract|Hash mismatch)", own):
+        raise OutsideError(f"the server sent something else for {wrong[1]}: {wrong[2].lower()}", WRONG_FILE)
     if re.search(r"Failed to (?:initialize cache|write to|create directory)|Permission denied \(os", own):
         raise OutsideError(f"uv failed: {' '.join(own.split())}", "Check the permissions of that path.")
     if host := _download_host(build_output):

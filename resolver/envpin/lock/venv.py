@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,10 @@ from envpin.errors import InputError, OutsideError
 from envpin.files import read_text, write_atomic
 from envpin.lock import interpreters
 from envpin.lock.model import Lock
+from envpin.lock.urls import holds_token, without_credentials
 from envpin.lock.uv import Progress, Uv
+from envpin.util.git import git, repository_of
+from envpin.util.guard import inside, tree_inside
 
 _RECORD = "envpin-sync.json"
 _RECORD_FORMAT = 1
@@ -35,17 +39,27 @@ class Venv:
     def python(self) -> Path:
         return self.scripts / ("python.exe" if os.name == "nt" else "python")
 
+    @property
+    def sites(self) -> list[Path]:
+        return [*self.path.glob("lib/python*/site-packages"), *self.path.glob("Lib/site-packages")]
+
+    def redact_origins(self) -> None:
+        """Take the tokens out of the URLs that uv notes for packages that came by a link."""
+        for path in (path for site in self.sites for path in site.glob("*.dist-info/direct_url.json")):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                origin = json.loads(path.read_bytes())
+                if holds_token(origin["url"]) and (url := without_credentials(origin["url"])) != origin["url"]:
+                    write_atomic(inside(self.path, path), json.dumps({**origin, "url": url}), durable=False)
+
     def installed(self) -> set[str]:
-        folders = (*self.path.glob("lib/python*/site-packages"), *self.path.glob("Lib/site-packages"))
         return {
-            canonicalize_name(one.name.partition("-")[0]) for folder in folders for one in folder.glob("*.dist-info")
+            canonicalize_name(one.name.partition("-")[0]) for folder in self.sites for one in folder.glob("*.dist-info")
         }
 
     def stamp(self, name: str) -> str:
         """Changes whenever anyone installs the package again."""
         spelled = re.compile(re.escape(name).replace(r"\-", "[-_.]+") + r"-[^-]+\.dist-info", re.IGNORECASE)
-        folders = (*self.path.glob("lib/python*/site-packages"), *self.path.glob("Lib/site-packages"))
-        found = (entry for folder in folders for entry in os.scandir(folder) if spelled.fullmatch(entry.name))
+        found = (entry for folder in self.sites for entry in os.scandir(folder) if spelled.fullmatch(entry.name))
         return next((f"{entry.name} {entry.stat().st_mtime_ns}" for entry in found), "")
 
     def record(self) -> dict[str, list[str]]:
@@ -58,12 +72,15 @@ class Venv:
 
     def remember(self, identities: Mapping[str, str]) -> None:
         packages = {**self.record(), **{name: [identity, self.stamp(name)] for name, identity in identities.items()}}
-        write_atomic(self.path / _RECORD, json.dumps({"format": _RECORD_FORMAT, "packages": packages}), durable=False)
+        write_atomic(
+            inside(self.path, _RECORD), json.dumps({"format": _RECORD_FORMAT, "packages": packages}), durable=False
+        )
 
 
 def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) -> None:
     """Keep an environment with the right Python. Replace one with another only if `sync` made it."""
     wanted = SpecifierSet(lock.requires_python or f"=={lock.python}.*")
+    _refuse_planted(venv, uv)
     if (venv.path / "pyvenv.cfg").is_file():
         current = interpreters.inspect(venv.python)
         if current and current.version in wanted:
@@ -92,6 +109,25 @@ def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) 
             "--python PATH, or lock again with a --python that you have.",
         )
     venv.remember({})
+
+
+def _refuse_planted(venv: Venv, uv: Uv) -> None:
+    """Refuse an environment whose programs came with a repository, or in which a link would lead uv's writes out."""
+    real = venv.path.resolve()
+    links_files = (os.environ.get("UV_LINK_MODE") or uv.settings.uv.get("link-mode")) == "symlink"
+
+    def harmless(link: Path) -> bool:
+        target = Path(os.path.realpath(link))
+        is_python = link.parent == venv.scripts and re.fullmatch(r"(python|\U0001d70bthon)[\d.]*", link.name)
+        is_cached = links_files and any(part.startswith("archive-v") for part in target.parts)
+        return target.is_relative_to(real) or (bool(is_python or is_cached) and not target.is_dir())
+
+    inside(venv.path, _RECORD)
+    tree_inside(venv.path, "", harmless)
+    committed = venv.path.is_dir() and repository_of(venv.path) and shutil.which("git")
+    if committed and git(venv.path, "ls-files", "--", "pyvenv.cfg", str(venv.python)).stdout:
+        message = f"{venv.path} is committed to its repository, so its programs may be anyone's"
+        raise InputError(message, "Give another --venv.")
 
 
 def _interpreter(lock: Lock, wanted: SpecifierSet, named: Path | None) -> interpreters.Interpreter | None:

@@ -7,17 +7,37 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
 
+from envpin.index.page import NOT_A_PAGE, files_on
 from envpin.indexes import split_url
 from envpin.lock.settings import Settings
 from envpin.lock.urls import path_of
+from envpin.project.model import Index
 
 if TYPE_CHECKING:
     import requests
+    from pypi_simple import DistributionPackage
 
 PROBE_SECONDS = 5.0
+_PASSING = (429, 500, 502, 503, 504)
+_MEANINGS = {401: " (it wants other credentials)", 403: " (access is refused)", 429: " (too many requests)"}
+_MEANINGS |= dict.fromkeys(range(500, 600), " (a server error)")
+
+
+class Page(NamedTuple):
+    """An index's answer about one package."""
+
+    files: Sequence[DistributionPackage] = ()
+    status: int = 0
+    """0 if there was no answer."""
+    fault: str = ""
+    """Why the answer says nothing of the package. Empty if it lists files, or says that there are none."""
+    signed_in: bool = False
+    from_bucket: bool = False
+    """Whether it is S3's 403 to a stranger, which a public bucket also gives for a page that it lacks."""
 
 
 def session(settings: Settings, url: str) -> requests.Session:
@@ -34,6 +54,41 @@ def session(settings: Settings, url: str) -> requests.Session:
         warnings.filterwarnings("ignore", "Unverified HTTPS request")
         client.verify = False
     return client
+
+
+def login_of(index: Index) -> tuple[str, str] | None:
+    """Return the user and password in an index's URL, or in the variables that uv reads for a named index."""
+    parts, stem = split_url(index.url), "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index.name.upper())
+    user = unquote(parts.username or "") or os.environ.get(f"{stem}_USERNAME", "")
+    password = unquote(parts.password or "") or os.environ.get(f"{stem}_PASSWORD", "")
+    return (user, password) if user or password else None
+
+
+def read_page(settings: Settings, index: Index, name: str) -> Page:
+    """Ask an index for a package's files. A page of links is asked for all that it has."""
+    from pypi_simple import ACCEPT_ANY
+    from requests.adapters import HTTPAdapter
+    from urllib3 import Retry
+
+    parts = split_url(index.url)
+    url = index.url if index.role == "links" else parts._replace(path=f"{parts.path.rstrip('/')}/{name}/").geturl()
+    retries = Retry(2, connect=0, status_forcelist=_PASSING, respect_retry_after_header=False, raise_on_status=False)
+    try:
+        with session(settings, url) as client:
+            client.mount(f"{parts.scheme}://", HTTPAdapter(max_retries=retries.new(backoff_factor=0.5)))
+            response = client.get(url, auth=login_of(index), headers={"Accept": ACCEPT_ANY}, timeout=(5, 30))
+    except (OSError, ValueError) as error:
+        return Page(fault=reason(str(error)))
+    status, signed_in = response.status_code, "Authorization" in (response.history or [response])[0].request.headers
+    if status in index.ignored_codes or (status in (404, 410) and index.role != "links"):
+        return Page(status=status)
+    if status != 200:
+        from_bucket = status == 403 and not signed_in and "<Code>AccessDenied</Code>" in response.text
+        return Page((), status, f"it answered HTTP {status}{_MEANINGS.get(status, '')}", signed_in, from_bucket)
+    try:
+        return Page(files_on(response, name), status)
+    except ValueError as error:
+        return Page((), status, str(error), signed_in)
 
 
 def probe(settings: Settings, urls: Iterable[str]) -> dict[str, int | str]:
@@ -71,6 +126,8 @@ def reason(text: str) -> str:
         r"(?i)proxy|tunnel": "the proxy did not connect to it",
         r"(?i)resolve host|NameResolution|dns error|name or service|name resolution": "its name does not resolve",
         r"(?i)connection refused|failed to connect|couldn't connect": "the connection was refused",
+        r"(?i)\b429 |too many requests|error: 429": "it answered HTTP 429 (too many requests)",
+        r"Content-Type|unexpected (JSON|HTML)": NOT_A_PAGE,
         r"(?i)timed? ?out": "it timed out",
         r"(?i)\b40[13]\b|authentication|permission denied|could not read username": "it refused the credentials",
         r"(?i)\b404\b|not found|not appear to be a git": "it was not found",

@@ -52,6 +52,8 @@ class Index:
     role: str = "extra"
     """`default`, `extra` (pip's: the best version wins), `first` (uv's: it hides later ones), `explicit` or `links`."""
     name: str = ""
+    ignored_codes: tuple[int, ...] = ()
+    """uv's `ignore-error-codes`: the HTTP statuses with which it says that it lacks a package."""
 
 
 @dataclass
@@ -101,6 +103,8 @@ class Project:
     """The files that were read."""
     left_out: list[str] = field(default_factory=list)
     noticed: list[str] = field(default_factory=list)
+    pins_only: bool = False
+    """Whether it is a lock that is read to be judged, so that the variables in its URLs need no values."""
 
     @classmethod
     def from_requirements(cls, requirements: Iterable[str | Requirement]) -> Project:

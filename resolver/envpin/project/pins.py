@@ -22,7 +22,7 @@ from envpin.project.limits import Limits, limits_of
 from envpin.project.links import file_name
 from envpin.project.lockfiles import is_lockfile, read_lockfile
 from envpin.project.model import Dependency, Link, Project
-from envpin.project.read import read_file, read_project, repair_python_range
+from envpin.project.read import is_generated, read_file, read_project, repair_python_range
 from envpin.project.requirement import exact_version, with_marker, with_specifier
 from envpin.project.settings import flags_in
 from envpin.project.torch_index import TAGGED, torch_index
@@ -65,6 +65,7 @@ def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
         target, environments = flags_in(document.table("tool", "envpin", "target")), document.texts("environments")
         project.requires_python = document.text("requires-python")
     elif not path.is_dir():
+        project.pins_only = path.is_file() and is_generated(path)
         read_file(project, path)
         if path.suffix.lower() not in (".toml", ".cfg", ".py", ".yml", ".yaml"):
             text = read_text(path)

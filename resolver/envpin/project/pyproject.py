@@ -94,7 +94,8 @@ def read_uv_indexes(table: Table, folder: Path) -> list[Index]:
     for index in table.tables("index"):
         role = "default" if index.get("default", bool) else "explicit" if index.get("explicit", bool) else "first"
         role = "links" if index.text("format") == "flat" else role
-        found.append(Index(index_location(index.text("url"), table.file, folder), role, index.text("name")))
+        codes = tuple(code for code in index.get("ignore-error-codes", list) if isinstance(code, int))
+        found.append(Index(index_location(index.text("url"), table.file, folder), role, index.text("name"), codes))
     for part in (table, table.table("pip")):
         for key, role in (("index-url", "default"), ("extra-index-url", "first"), ("find-links", "links")):
             found += [Index(index_location(url, table.file, folder), role) for url in part.texts(key)]

@@ -10,8 +10,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envpin.errors import InputError, redact
+from envpin.errors import InputError
 from envpin.model.requirements import pinned_text
+from envpin.util.redact import redact
 
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
 _LOWER_CASE_VALUE = re.compile(r"""\b(?:sys_platform|os_name|implementation_name)\s*[=!]=\s*(?:"[^"]*"|'[^']*')""")

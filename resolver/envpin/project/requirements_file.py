@@ -16,9 +16,9 @@ from envpin.indexes import split_url
 from envpin.project.links import add_requirement, parse_link
 from envpin.project.model import Dependency, Index, Project
 from envpin.project.requirement import excerpt, parse_requirement
+from envpin.util.variables import destinations, expand
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
-_VARIABLE = re.compile(r"\$\{([A-Za-z0-9_]+)\}")
 _INVISIBLE = re.compile("[\ufeff\u200b]")
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 _HASH = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}|md5:[0-9a-f]{32}")
@@ -77,7 +77,8 @@ class RequirementsReader:
         self._open.pop()
 
     def line(self, line: str, origin: str, folder: Path, *, constraints: bool = False) -> None:
-        line = _VARIABLE.sub(lambda match: _variable(match[1], origin), line)
+        self.project.noticed += [f"{origin} sends the value of {name} to {host}" for name, host in destinations(line)]
+        line = expand(line, origin, strict=not self.project.pins_only)
         start = re.search(r"(?:^|\s)-(?:-|[A-Za-z])", line)
         text = line[: start.start()] if start else line
         options = list(_options(line[start.start() :] if start else "", origin))
@@ -164,9 +165,3 @@ def _hash(value: str, origin: str) -> str:
     if not _HASH.fullmatch(value.lower()):
         raise InputError(f"{origin}: {excerpt(value)} is not a hash", "Write it as --hash=sha256: and 64 hex digits.")
     return value.lower()
-
-
-def _variable(name: str, origin: str) -> str:
-    if name not in os.environ:
-        raise InputError(f"{origin}: the environment variable {name} is not set", "Set it and run again.")
-    return os.environ[name]

@@ -74,6 +74,8 @@ class Bench:
         lines = "".join(f"{name}=={version}\n" for name, version in pins.items())
         file = self._uv.write("pins.txt", lines)
         arguments = ["pip", verb, "--python", str(self._venv), *([file] if verb == "sync" else ["-r", file])]
+        self._sources.require_answers(pins, lambda index, name: False)
+        arguments += self._uv.private_cache if self._sources.hold_tokens else []
         outcome = self._uv.run(arguments, self._indexes([version.partition("+")[2] for version in pins.values()]))
         if not outcome.ok:
             uv.raise_if_outside(outcome)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from envpin.errors import EnvpinError, InputError, OutsideError, redact
+from envpin.errors import EnvpinError, InputError, OutsideError
 from envpin.files import write_atomic
 from envpin.images.smoke import SmokeOptions, checks_hash
 from envpin.lock.engine import lock_project
@@ -29,6 +29,8 @@ from envpin.runs.result import INSTALL, SCHEMA, parse_result, read_result
 from envpin.runs.runners import GB, Locked, Progress, Runner
 from envpin.runs.scratch import scratch
 from envpin.runs.scrub import one_line
+from envpin.util.guard import inside
+from envpin.util.redact import redacted_json
 
 Status = Literal["passed", "failed", "no-lock", "not-run"]
 _PAUSES = (5, 30)
@@ -156,15 +158,14 @@ class Executor:
             "base": self.runner.base(locked),
             "nonce": os.urandom(8).hex(),
         }
-        document["checks"] = [_redacted(check) for check in document["checks"]]
-        text = json.dumps(document, indent=1) + "\n"
+        text = json.dumps(redacted_json(document), indent=1) + "\n"
         try:
             result = parse_result(json.loads(text))
             records = records_of(result, self.cells.matrix)
         except (Inconclusive, ValueError) as reason:
-            write_atomic(self.results / f"{_stem(cell)}.inconclusive", text)
+            write_atomic(inside(self.results, f"{_stem(cell)}.inconclusive"), text)
             raise (reason if isinstance(reason, Inconclusive) else Inconclusive(str(reason))) from None
-        path = self.results / f"{_stem(cell)}@{result.when.replace(':', '')}-{result.run[:8]}.json"
+        path = inside(self.results, f"{_stem(cell)}@{result.when.replace(':', '')}-{result.run[:8]}.json")
         write_atomic(path, text)
         return Run(path, records)
 
@@ -181,10 +182,6 @@ def _said_by_own_checks(path: Path) -> Iterator[str]:
 
 def _stem(cell: Cell) -> str:
     return cell.id[:180]
-
-
-def _redacted(check: dict[str, Any]) -> dict[str, Any]:
-    return {key: redact(value) if isinstance(value, str) else value for key, value in check.items()}
 
 
 def _stack(placed: Placed, locked: Locked, report: dict[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tomlkit
 
-from envpin.errors import InputError, redact
+from envpin.errors import InputError
 from envpin.files import read_text, write_atomic
 from envpin.matrix.schema import FORMAT
 from envpin.matrix.store import Matrix
@@ -18,6 +18,8 @@ from envpin.matrix.targets import make_target, parse_number
 from envpin.project.read import read_project
 from envpin.runs import settings
 from envpin.runs.workflow import project_workflow
+from envpin.util.guard import inside
+from envpin.util.redact import redact
 
 OVERLAY = "envpin-matrix"
 WORKFLOW = ".github/workflows/envpin-nightly.yml"
@@ -64,9 +66,9 @@ def init(root: Path, cells: str, source: str, budget: int, *, force: bool) -> li
         raise InputError("--source holds credentials, an expression or a line break", hint)
     read_project(root)
     files = {
-        root / OVERLAY / settings.FILE: cells,
-        root / OVERLAY / ".gitignore": ".lock\n.*.tmp\n",
-        root / WORKFLOW: project_workflow(OVERLAY, source, budget),
+        inside(root, f"{OVERLAY}/{settings.FILE}"): cells,
+        inside(root, f"{OVERLAY}/.gitignore"): ".lock\n.*.tmp\n",
+        inside(root, WORKFLOW): project_workflow(OVERLAY, source, budget),
     }
     for path, text in files.items():
         if path.exists() and not force and read_text(path) != text:

@@ -19,6 +19,7 @@ from envpin.model.cell import Cell, Pin
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.requirements import name_of, parse_stored
 from envpin.model.spans import holds, parse_version, within
+from envpin.util.guard import inside
 
 DIRECTORY = "learned"
 _HEAD = f"# Written by `envpin matrix bisect`. A later pass narrows or removes a rule.\nformat = {FORMAT}\n"
@@ -99,10 +100,10 @@ def _scope(failure: Record) -> dict[str, str]:
 
 def write_rule(layer: Path, owner: str, rule: Row, *, drop: bool = False) -> Path:
     """Put `rule` in the place of the one with its id, or `drop` that one. Call it inside `store.writing`."""
-    path = layer / DIRECTORY / f"{owner}.toml"
+    path = inside(layer, f"{DIRECTORY}/{owner}.toml")
     if path.exists():
         read_document(path)
-    document = tomlkit.parse(read_text(path) if path.exists() else _HEAD)
+    document = tomlkit.parse(read_text(path, verbatim=True) if path.exists() else _HEAD)
     rows = document.setdefault("rule", tomlkit.aot())
     for number in reversed([number for number, row in enumerate(rows) if row.get("id") == rule["id"]]):
         del rows[number]

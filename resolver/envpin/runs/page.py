@@ -8,9 +8,9 @@ import json
 from pathlib import Path
 from string import Template
 
-from envpin.errors import redact
 from envpin.matrix.gpus import all_gpus
 from envpin.runs.report import Entry, Report
+from envpin.util.redact import redact
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _OLDEST_BRANCH = 450

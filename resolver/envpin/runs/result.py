@@ -22,6 +22,7 @@ from envpin.model.cell import Cell
 from envpin.model.evidence import split_key
 from envpin.runs import clock
 from envpin.runs.scrub import one_line
+from envpin.util.redact import redact
 
 SCHEMA = 1
 INSTALL = "install"
@@ -161,8 +162,8 @@ def _check(row: Mapping[str, Any]) -> Check:
         status=_like(row, "status", "passed|failed|not-run"),
         needs_gpu=_value(row, "needs_gpu", bool),
         arch=_arch(row["arch"]) if row.get("arch") else "",
-        detail=_value(row, "detail", str, "")[:4000],
-        output=_value(row, "output", str, "")[-20_000:],
+        detail=redact(_value(row, "detail", str, ""))[:4000],
+        output=redact(_value(row, "output", str, ""))[-20_000:],
         inconclusive=_value(row, "inconclusive", bool, False),
     )
 

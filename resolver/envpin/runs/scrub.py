@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from envpin.errors import redact
+from envpin.util.redact import redact
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,7 +25,7 @@ def _short_url(match: re.Match[str]) -> str:
 
 
 def scrub(text: str) -> str:
-    text = _UNPRINTABLE.sub("", _ESCAPES.sub("", redact(text)))
+    text = redact(_UNPRINTABLE.sub("", _ESCAPES.sub("", text)))
     return _PATH.sub(_short_path, _HOST.sub("host=<host>", _URL.sub(_short_url, text)))
 
 

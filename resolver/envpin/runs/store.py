@@ -11,11 +11,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from envpin.errors import InputError, OutsideError
-from envpin.files import write_atomic
+from envpin.files import TEMPORARY, write_atomic
 from envpin.matrix.evidence import DIRECTORY, lint_evidence, read_records, to_document
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record, split_key
 from envpin.paths import bundled, data_dir
+from envpin.runs import learned
+from envpin.util.guard import inside, tree_inside
 
 _PATIENCE_SECONDS = 300
 
@@ -40,10 +42,12 @@ def with_layer(matrix: Matrix, layer: Path) -> Matrix:
 @contextmanager
 def writing(layer: Path) -> Iterator[None]:
     """Be the layer's only writer. The system frees the lock of a process that was killed."""
+    tree_inside(layer, learned.DIRECTORY)
+    evidence = tree_inside(layer, DIRECTORY)
     try:
-        (layer / DIRECTORY).mkdir(parents=True, exist_ok=True)
-        with FileLock(layer / DIRECTORY / ".lock", timeout=_PATIENCE_SECONDS):
-            for leftover in (layer / DIRECTORY).glob(".*.tmp"):
+        evidence.mkdir(parents=True, exist_ok=True)
+        with FileLock(evidence / ".lock", timeout=_PATIENCE_SECONDS):
+            for leftover in evidence.glob(TEMPORARY):
                 leftover.unlink()
             yield
     except Timeout:
@@ -64,7 +68,7 @@ def add_records(layer: Path, records: Iterable[Record]) -> list[Record]:
     """Returns those that the layer did not hold. Call it inside `writing`."""
     by_file = defaultdict(list)
     for record in records:
-        by_file[layer / DIRECTORY / file_name(record)].append(record)
+        by_file[inside(layer, f"{DIRECTORY}/{file_name(record)}")].append(record)
     added: list[Record] = []
     for path, offered in sorted(by_file.items()):
         held = {record.key: record for record in read_records(path)} if path.exists() else {}

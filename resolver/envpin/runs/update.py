@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
+from contextlib import suppress
+from hashlib import sha256 as sha256_of
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,8 +19,12 @@ from envpin.matrix.lint import lint
 from envpin.matrix.store import Matrix
 from envpin.paths import bundled, data_dir
 from envpin.runs.sources import read_source
+from envpin.util.guard import inside
 
 _COPY_PREFIX = "matrix-"
+_RECEIPT = ".envpin-update.json"
+"""In each copy: the SHA-256 of every file that was put there. Nothing else is ever deleted."""
+_RECEIPT_FORMAT = 1
 
 
 def update(source: str, sha256: str = "", *, allow_older: bool = False) -> Matrix:
@@ -27,6 +34,8 @@ def update(source: str, sha256: str = "", *, allow_older: bool = False) -> Matri
     with FileLock(home / ".update.lock"):
         copy = Path(tempfile.mkdtemp(prefix=_COPY_PREFIX, dir=home))
         try:
+            hashes = {str(relative): sha256_of(data).hexdigest() for relative, data in files.items()}
+            write_atomic(copy / _RECEIPT, json.dumps({"format": _RECEIPT_FORMAT, "files": hashes}))
             for relative, data in files.items():
                 write_atomic(copy / relative, data)
             copy.chmod(0o755)
@@ -43,8 +52,24 @@ def reset() -> None:
     link = data_dir() / "matrix"
     if link.is_symlink():
         link.unlink()
-    for directory in (link, *data_dir().glob(f"{_COPY_PREFIX}*")):
-        shutil.rmtree(directory, ignore_errors=True)
+    elif (link / "matrix.toml").is_file():
+        link.rename(link.with_name(f"{_COPY_PREFIX}{os.urandom(4).hex()}-before"))
+    for copy in data_dir().glob(f"{_COPY_PREFIX}*"):
+        _remove_copy(copy)
+
+
+def _remove_copy(copy: Path) -> None:
+    """Delete the files that a receipt lists and nobody has changed. Overlays and records may lie among them."""
+    with suppress(OSError, ValueError, KeyError, TypeError, InputError):
+        receipt = inside(copy.parent, f"{copy.name}/{_RECEIPT}")
+        files = {inside(copy, name): digest for name, digest in json.loads(receipt.read_bytes())["files"].items()}
+        for path, digest in files.items():
+            if path.is_file() and sha256_of(path.read_bytes()).hexdigest() == digest:
+                path.unlink()
+        receipt.unlink()
+        for folder in sorted({copy, *(path.parent for path in files)}, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def _require_fit(offered: Matrix, source: str, allow_older: bool) -> None:
@@ -88,4 +113,4 @@ def _swap_in(copy: Path, link: Path) -> None:
     pending.replace(link)
     for old in link.parent.glob(f"{_COPY_PREFIX}*"):
         if old.resolve() not in (previous, link.resolve()):
-            shutil.rmtree(old, ignore_errors=True)
+            _remove_copy(old)

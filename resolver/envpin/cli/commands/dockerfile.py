@@ -42,13 +42,13 @@ def _lock_directory(out: Path | None, root: Path) -> Path | None:
 
 
 def run(args: Namespace) -> int:
-    from envpin.images.context import refuse_to_overwrite
+    from envpin.images.context import check_context
 
     options = image_options(args, compose=args.compose, devcontainer=args.devcontainer)
     root = project_directory(args.path)
     out = args.out or root
-    if not args.force and args.path.exists():
-        refuse_to_overwrite(out, options)
+    if args.path.exists():
+        check_context(out, options, force=args.force)
     locked = lock_for_image(args, options, _lock_directory(args.out, root))
     files, findings = write_image_files(locked, options, out)
     code = report(locked, args, files, findings)

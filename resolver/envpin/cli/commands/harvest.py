@@ -23,6 +23,8 @@ from envpin.cli import output
 from envpin.errors import InputError, OutsideError
 from envpin.model import PYPI
 from envpin.paths import bundled
+from envpin.util.guard import inside
+from envpin.util.redact import conceal
 
 if TYPE_CHECKING:
     from envpin.harvest.remote import Client
@@ -56,6 +58,8 @@ def run(args: argparse.Namespace) -> int:
     if not 1 <= args.jobs <= _MAX_JOBS or not 0 < args.timeout <= 3600:
         raise InputError("--jobs or --timeout is out of range", f"Use 1 to {_MAX_JOBS} jobs, and up to 3600 seconds.")
     layers = _layers(args.matrix)
+    if not args.names:
+        inside(layers[-1], "matrix.toml")  # The date is written last, and a refusal must come first.
     recipes = Recipes(layers)
     wanted = [recipes.get(name) for name in _names(args.names) or recipes.names]
     usual = Client(_http_url(default_index()), args.timeout)
@@ -122,7 +126,7 @@ def _index_label(client: Client, usual: Client, layers: Sequence[Path]) -> str:
     for name in matrix.settings.get("indexes", {}):
         if client.index.startswith(public_url(matrix.index_url(name) or name) + "/"):
             return str(name)
-    return PYPI if client.index in (usual.index, PYPI_SIMPLE_ENDPOINT) else public_url(client.index)
+    return PYPI if client.index in (usual.index, PYPI_SIMPLE_ENDPOINT) else conceal(public_url(client.index))
 
 
 @contextmanager

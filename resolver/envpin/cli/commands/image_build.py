@@ -24,7 +24,20 @@ from envpin.cli.output import print_findings, print_json, say
 from envpin.paths import cache_dir
 
 # These change how a Dockerfile is built, not what it says.
-_BUILD_FLAGS = {"path", "tag", "network", "no_cache", "base", "cuda_base", "buildkit", "json", "matrix", "force", "run"}
+_BUILD_FLAGS = {
+    "path",
+    "tag",
+    "network",
+    "no_cache",
+    "base",
+    "cuda_base",
+    "buildkit",
+    "json",
+    "matrix",
+    "force",
+    "run",
+    "no_build",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,14 +51,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _write_context(args: Namespace, root: Path, asks_for_a_set: bool) -> Path | None:
     """`None` if nothing fits, which has then been reported."""
-    from envpin.images.context import refuse_to_overwrite
+    from envpin.images.context import check_context
     from envpin.lock.model import DEFAULT_DIRECTORY
     from envpin.lock.store import holds_lock
 
     options = image_options(args)
     out: Path = args.out or cache_dir() / "contexts" / hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]
-    if args.out and not args.force:
-        refuse_to_overwrite(out, options)
+    check_context(out, options, force=args.force or not args.out)
     args.locked = args.locked or (not asks_for_a_set and holds_lock(root / DEFAULT_DIRECTORY))
     locked = lock_for_image(args, options, args.out if args.locked else out)
     files, findings = write_image_files(locked, options, out)

@@ -5,7 +5,8 @@ examples:
   envpin lock requirements.txt --gpu a100 --platform windows --python 3.11 --out locks/windows
   envpin lock --locked
 
-Reads requirements files, pyproject.toml, setup.cfg, setup.py and environment.yml, and never changes or runs them.
+Reads requirements files, pyproject.toml, setup.cfg, setup.py and environment.yml, and never changes or runs them. A
+source package's build script is named before it runs; --no-build forbids that.
 `--as-of git` stands for the date of the project's last commit. [tool.envpin] in pyproject.toml can hold the flags.
 """
 

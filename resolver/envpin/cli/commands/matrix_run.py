@@ -27,6 +27,7 @@ from envpin.cli.planning import add_plan_flags, plan_from, positive
 from envpin.errors import OutsideError
 from envpin.model.cell import Cell
 from envpin.runs import RESULTS
+from envpin.util.guard import tree_inside
 
 if TYPE_CHECKING:
     from envpin.matrix.store import Matrix
@@ -54,6 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from envpin.runs.plan import shard
 
+    if args.results is RESULTS:
+        tree_inside(Path(), RESULTS)
     matrix = load_matrix(args)
     named = list(dict.fromkeys(map(Cell.parse, args.cells)))
     cells = shard(named, *args.shard) if named else [each.placed.cell for each in plan_from(args, matrix)]

@@ -16,13 +16,14 @@ from pathlib import Path
 from envpin.cli import options
 from envpin.cli.locking import progress
 from envpin.cli.output import print_json, say
+from envpin.util.guard import inside
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "lock", nargs="?", type=Path, default=Path(), metavar="DIR", help="a lock's directory, or its project's"
     )
-    parser.add_argument("--venv", type=Path, default=Path(".venv"), metavar="DIR", help="default .venv")
+    parser.add_argument("--venv", type=Path, metavar="DIR", help="default .venv")
     parser.add_argument("--python", metavar="PATH", help="the interpreter to use, if envpin does not find it")
     parser.add_argument("--no-project", action="store_true", help="install the dependencies alone")
     parser.add_argument("--wheels-only", action="store_true", help="skip everything that must be built")
@@ -32,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from envpin.lock.install import sync
 
+    args.venv = args.venv or inside(Path(), ".venv")
     python = sync(
         args.lock,
         args.venv,
