@@ -68,6 +68,12 @@ def _names(value: object) -> None:
     (_each(_TEXT) if isinstance(value, list) else _TEXT)(value)
 
 
+def _variables(table: object) -> None:
+    _values(_like(r"([^{}\n]|\{(archs|numbers):[;, ]\})+", "text, with {archs:;} or {numbers:,} for the GPUs"))(table)
+    assert isinstance(table, dict)
+    _each(_like(r"[A-Za-z_]\w*", "the name of a variable"))(list(table))
+
+
 _DOTTED = _text(Dotted.parse)
 _DATE = _like(r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])", 'a date such as "2026-01-31"')
 _VERSIONS = _text(parse_specifier)
@@ -120,6 +126,7 @@ _COMPILE = Table(
         "nvcc": _one_of("required", "optional"),
         "archs": _words(lambda word: Arch.parse(word.removesuffix("+PTX"))),
         "cxx": _NUMBER,
+        "variables": _variables,
     }
 )
 _PREBUILT = Table(
