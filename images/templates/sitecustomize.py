@@ -9,15 +9,22 @@ import importlib.util
 import os
 import re
 import sys
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class _Properties(NamedTuple):
+    major: int
+    minor: int
 
 
 def _pretend(cuda: Any) -> None:
     found = re.findall(r"(\d+)\.(\d)", os.environ["TORCH_CUDA_ARCH_LIST"])
     capabilities = [(int(major), int(minor)) for major, minor in found]
     cuda.is_available = lambda: True
+    cuda.current_device = lambda: 0
     cuda.device_count = lambda: len(capabilities)
     cuda.get_device_capability = lambda device=None: capabilities[device if isinstance(device, int) else 0]
+    cuda.get_device_properties = lambda device=None: _Properties(*cuda.get_device_capability(device))
 
 
 class _AfterExtensionBuilder:

@@ -212,3 +212,13 @@ def test_a_repository_on_a_server_of_plain_files(world, tmp_path):
         repository / ".git/info/refs"
     ).read_bytes()
     assert world.lock(f"git+{world.index.url}/library/.git@main\n").lock.get("library").commit == commit
+
+
+@pytest.mark.parametrize("tag", ["py3-none-manylinux_2_17_aarch64", "cp27-cp27mu-manylinux_2_17_x86_64"])
+@pytest.mark.parametrize("needs", ["own-compiler==1.0", "own-compiler>=1; platform_system == 'Linux'"])
+def test_so_does_one_that_pypi_has_only_for_other_machines(world, tag, needs):
+    world.index.pages["/whl/cu118/torch/"] = []
+    world.index.add(wheel("torch", "2.5.1+cu118", [needs]), "whl/cu118")
+    world.index.add(wheel("own-compiler", "1.0"), "whl/cu118")
+    world.index.add(wheel("own-compiler", "1.0", tag=tag))
+    assert from_pytorch(world.lock("torch\n", driver="470").lock) == {"torch", "own-compiler"}

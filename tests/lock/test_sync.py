@@ -136,3 +136,22 @@ def test_a_missing_or_wrong_python_is_explained(world):
     missing = world.sync()
     assert missing.code == 3 and "pyenv install 3.99" in missing.err
     assert world.sync("--python", sys.executable).code == 2
+
+
+@pytest.mark.parametrize("against", ["torch", "none"])
+def test_a_build_script_gets_the_variables_that_it_reads(world, toolkit, tmp_path, monkeypatch, against):
+    toolkit("12.1")
+    script = "import torch\n" * (against == "torch") + "import os\nbuilt = os.environ.get('OWN_ARCHS')"
+    world.index.add(sdist("attention", "1.0", more={"a.cu": ""}, script=script, static=True))
+    recipe = f'against = "{against}"\narchs = "8.0 9.0"\nvariables = {{ OWN_ARCHS = "{{numbers:,}}" }}\nsource = "x"'
+    overlay = {
+        "builds/attention.toml": 'format = 1\n[[build]]\nversion = "1.0"\nplatform = "source"',
+        "rules/attention.toml": f'format = 1\nrequires = ["torch"]\n[[compile]]\n{recipe}',
+    }
+    world.write(overlay, tmp_path / "overlay")
+    monkeypatch.setenv("ENVPIN_MATRIX", str(tmp_path / "overlay"))
+    assert world.lock("torch==2.2.2\nattention\n", "--gpu", "h100", gpu="rtx3090").code == 0
+    for own, expected in (("", "80,90"), ("90", "90")):
+        monkeypatch.setenv("OWN_ARCHS", own)
+        assert (synced := world.sync()).code == 0, synced.err
+        assert world.python("from attention.built import built; print(built)") == expected

@@ -102,3 +102,31 @@ def test_init_refuses_and_changes_nothing(loop, project, flags, reason):
     outcome = loop.cli("matrix", "init", project, *flags)
     assert (outcome.code, reason in outcome.err, "secret" in outcome.err) == (2, True, False)
     assert (project / OVERLAY / "cells.toml").read_text() == before
+
+
+def test_a_large_fleet_stays_within_githubs_limit_and_the_rest_is_named(loop):
+    gpus = ["a100", "t4", "rtx4090", "h100", "rtx5090", "rtx3090", "b200", "v100", "l4"]
+    loop.cells("".join(f'[[runner]]\nlabel = "{gpu}"\ngpu = "{gpu}"\n' for gpu in gpus))
+    plan = loop.cli("matrix", "plan", "--budget", "45", "--json").json
+    wanted = [(cell["id"], runner) for cell in plan["cells"] for runner in cell["runners"]]
+    assert (len(plan["jobs"]["gpu"]), len(wanted) > 256) == (256, True)
+    assert [(job["cell"], job["runner"]) for job in (*plan["jobs"]["gpu"], *plan["deferred"])] == wanted
+
+
+def test_recording_needs_no_gpu_job_and_makes_room(workflow):
+    jobs = yaml.safe_load(workflow.read_text())["jobs"]
+    assert [name for name, job in jobs.items() if "gpu" in job.get("needs", ())] == []
+    assert "wait" in jobs["record"]["needs"] and jobs["record"]["steps"][0] == jobs["build"]["steps"][0]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs bash")
+@pytest.mark.parametrize(("running", "stuck", "polls"), [(0, "", 1), (40, "", 41), (40, "queued", 56), (999, "", 330)])
+def test_the_wait_ends_when_no_gpu_job_is_left_or_none_runs(tmp_path, running, stuck, polls):
+    (step,) = yaml.safe_load(own_workflow())["jobs"]["wait"]["steps"]
+    github = (
+        f'gh() {{ echo >> polls; if [ "$(wc -l < polls)" -le {running} ]; then echo in_progress; fi; echo {stuck}; }}'
+    )
+    said = subprocess.check_output(
+        ["bash", "-ec", f"{github}\nsleep() {{ :; }}\n{step['run']}"], cwd=tmp_path, text=True
+    )
+    assert ((tmp_path / "polls").read_text().count("\n"), "::warning::" in said) == (polls, polls > 41)

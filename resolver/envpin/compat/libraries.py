@@ -38,7 +38,7 @@ def _pinned_beside_declared(build: Build, library: Build, context: Context) -> I
     if not build.cuda or library.name not in (stem, f"{stem}-cu{build.cuda.major}"):
         return
     if stem == "nvidia-cudnn":
-        fits = _cudnn_major(build, context) in (None, str(library.version.major))
+        fits = cudnn_major(build, context) in (None, str(library.version.major))
     else:
         too_old = library.version.major == build.cuda.major and library.version.release[:2] < build.cuda.parts[:2]
         fits = not (too_old and context.matrix.named_in("numbered_as_cuda", stem))
@@ -64,7 +64,7 @@ def _clashes(build: Build, own: list[str], other: Build, others: list[str], cont
             return
 
 
-def _cudnn_major(build: Build, context: Context) -> str | None:
+def cudnn_major(build: Build, context: Context) -> str | None:
     for name in context.nvidia_libraries(build):
         if name.startswith("nvidia-cudnn"):
             return next((clause.version.split(".")[0] for clause in context.required(build, name)[0].specifier), None)
@@ -75,7 +75,7 @@ def _borrowed(build: Build, framework: Build, context: Context) -> Iterator[Find
     """A build that loads the system's libraries can take a framework's instead, if their majors agree."""
     if not build.cuda or not framework.cuda:
         return
-    wanted, offered = _cudnn_major(build, context), _cudnn_major(framework, context)
+    wanted, offered = cudnn_major(build, context), cudnn_major(framework, context)
     nvcc = context.target.nvcc
     if build.cuda.major != framework.cuda.major and not (nvcc and nvcc.major == build.cuda.major):
         library, theirs = f"CUDA {build.cuda.major}", f"CUDA {framework.cuda.major}"
@@ -110,7 +110,7 @@ def whole(stack: Stack, context: Context) -> Iterator[Finding]:
     for build in stack.builds:
         if not _needs_system_cuda(build, context) or not build.cuda:
             continue
-        major, nvcc, cudnn = build.cuda.major, context.target.nvcc, _cudnn_major(build, context)
+        major, nvcc, cudnn = build.cuda.major, context.target.nvcc, cudnn_major(build, context)
         what = f"{build} loads CUDA {major}{f' and cuDNN {cudnn}' if cudnn else ''} from the system"
         lender = next((other for other in stack.builds if _lends(other, build, context)), None)
         if lender:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -80,10 +81,25 @@ def toolchain_for(stack: Stack, target: Target, matrix: Matrix) -> Toolchain | N
     toolkit = _best_toolkit(jobs, matrix) if jobs else None
     if toolkit is None:
         return None
-    archs = tuple(sorted({jobs[0].arch_for(sm) for _, sm in target.nvidia}))
+    # A script with architectures of its own does not read this list, so it shapes it only if no other script does.
+    reader = next((job for job in jobs if not job.fixed), jobs[0])
+    archs = tuple(sorted({reader.arch_for(sm) for _, sm in target.nvidia}))
     lowest = max((job.gcc_min for job in jobs if job.gcc_min), default=None)
     highest = next((gcc for gcc in range(toolkit.gcc or 0, 0, -1) if _gcc_is_safe(gcc, toolkit, jobs)), None)
     return Toolchain(toolkit.cuda, highest, lowest, toolkit.msvc, archs, tuple(job.build for job in jobs))
+
+
+def build_script_variables(build: Build, stack: Stack, target: Target, matrix: Matrix) -> dict[str, str]:
+    """Return the variables that make this build's own script compile for the target's GPUs, and for no others."""
+    job = job_for(build, stack.get(TORCH), Context(target, matrix))
+    if job is None:
+        return {}
+    archs = sorted({job.arch_for(sm) for _, sm in target.nvidia})
+    words = {"archs": list(map(str, archs)), "numbers": [arch.sm.removeprefix("sm_") for arch in archs]}
+    return {
+        name: re.sub(r"\{(\w+):(.)\}", lambda match: match[2].join(words[match[1]]), value)
+        for name, value in job.recipe.get("variables", {}).items()
+    }
 
 
 def proven_toolkits(builds: Sequence[Build], matrix: Matrix) -> set[str]:

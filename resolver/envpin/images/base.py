@@ -95,8 +95,10 @@ def _lay_out_cuda(root: Path, base: LocalBase, catalog: Catalog) -> None:
     """In the shape of NVIDIA's images: /usr/local/cuda with bin, include and lib64."""
     prefix, pin = f"/usr/local/cuda-{base.cuda}", f"cuda-version={base.cuda}"
     compiler, headers, libraries = (
-        words(catalog.setting("conda", key)) for key in ("compiler", "headers", "libraries")
+        list(words(catalog.setting("conda", key))) for key in ("compiler", "headers", "libraries")
     )
+    cudnn = next((image.cudnn for image in catalog.toolkits if str(image.version) == base.cuda), "")
+    libraries = [f"cudnn={cudnn}" if name == "cudnn" and cudnn else name for name in libraries]
     folder = _conda(root, prefix, [pin, *compiler, *((*headers, *libraries) if base.full else ())])
     if not base.full:
         _conda(root, prefix, [pin, *headers], "--no-deps")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from envpin.errors import InputError
 from envpin.matrix.rows import words
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted
+from envpin.model import Build, Dotted
 
 _NAME = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REFERENCE = re.compile(
@@ -45,6 +45,11 @@ class CudaImage(NamedTuple):
     version: Dotted
     gcc: int
     image: str
+    cudnn: str = ""
+    """Its cuDNN's major; empty if the row does not say."""
+
+    def has_cudnn(self, major: str) -> bool:
+        return not major or self.cudnn in ("", major)
 
 
 class Catalog:
@@ -73,7 +78,24 @@ class Catalog:
     def toolkits(self) -> list[CudaImage]:
         """Oldest first."""
         rows = {str(row["version"]): row for row in self._rows("cuda", "version", "gcc", "image")}
-        return sorted(CudaImage(Dotted.parse(key), int(row["gcc"]), _pinned(row)) for key, row in rows.items())
+        return sorted(
+            CudaImage(Dotted.parse(key), int(row["gcc"]), _pinned(row), str(row.get("cudnn", "")))
+            for key, row in rows.items()
+        )
+
+    def libraries_of(self, build: Build) -> set[str]:
+        """Return the CUDA libraries that a build loads: by soname, and by bare name what those may load."""
+        also = self.setting("cuda", "loads")
+        names = {name for name in build.libraries if name.startswith(tuple(also))} or set(words(also["unknown"]))
+        names |= {other for name in names for stem in also if name.startswith(stem) for other in words(also[stem])}
+        for name in (name for name in names if not re.fullmatch(r"lib[\w.-]+", name, re.ASCII)):
+            raise InputError(f"{name!r} is not the name of a library", f"Correct the matrix's rows for {build.name}.")
+        return names
+
+    def needing_toolkit(self, when: str) -> set[str]:
+        """Return the Python packages that compile CUDA code as they run, `always` or `unless-in-wheels` has nvcc."""
+        rows = self._rows("system", "packages")
+        return {name for row in rows if row.get("toolkit") == when for name in words(row["packages"])}
 
     def system_packages(self, names: Iterable[str], when: str = "run") -> set[str]:
         """What these Python packages need from Debian to `run` or to `build`."""
@@ -81,7 +103,7 @@ class Catalog:
         rows = (row for row in self._rows("system", "packages") if wanted.intersection(words(row["packages"])))
         found = {name for row in rows for name in words(row.get(when))}
         if when == "run":
-            packages = filter(None, map(self._matrix.package, wanted))
+            packages = filter(None, map(self._matrix.package, wanted & self._matrix.names))
             found.update(name for package in packages for name in package.system_packages)
         return found
 

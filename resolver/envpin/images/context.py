@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from envpin.errors import InputError
 from envpin.files import read_text, write_atomic
 from envpin.images.catalog import Catalog
-from envpin.images.dockerfile import SUPPORT, render_dockerfile, source_files, template
+from envpin.images.dockerfile import SUPPORT, labels, render_dockerfile, source_files, template
 from envpin.images.launch import compose_file, devcontainer_file
 from envpin.images.recipe import ImageOptions, Recipe
 from envpin.images.selection import Selection, ignore_patterns, pattern_for, select
@@ -35,8 +35,8 @@ _BEGIN, _END = "# >>> envpin: lines below this block override it", "# <<< envpin
 _BEGIN_LAST = "# >>> envpin: what a line above would bring back without naming it"
 _BLOCK = re.compile(rf"(?s)# >>> envpin: .*?{_END}(?:\r?\n)?")
 _SUPPORT_FILE = re.compile(
-    r"(uv|cuda|cuda-libraries|frameworks|packages|build-constraints|(source|git)(-with-torch)?)\.txt"
-    r"|(with_index|sitecustomize|local_packages)\.py|local\.json|cuda_libraries\.sh"
+    r"(uv|cuda|frameworks|packages|build-constraints|(source|git)(-with-torch)?)\.txt"
+    r"|(with_index|sitecustomize|local_packages)\.py|local\.json|gather_cuda\.sh"
 )
 """Every name that envpin has written into the support directory, and so may delete."""
 
@@ -130,6 +130,8 @@ def _support_files(recipe: Recipe, lock_dir: Path, catalog: Catalog) -> dict[str
         files["build-constraints.txt"] = "".join(
             f"{text}\n" for text in ("# Bounds on build tools", *lock.build_constraints)
         )
+    if recipe.cuda_base or any(recipe.libraries.values()):
+        files["gather_cuda.sh"] = template("gather_cuda.sh")
     if recipe.toolkit:
         files["sitecustomize.py"] = template("sitecustomize.py")
     if recipe.local:
@@ -234,11 +236,12 @@ def write_context(project: Project, recipe: Recipe, out: Path, lock_dir: Path, m
     if root and selection and not in_place:
         copy_project(root, out, selection.files)
 
+    runtime = labels(recipe)["envpin.runtime"]
     block = ignores if in_place else f"*\n!{SUPPORT}\n{_MANIFEST}"
     files = {
         _IGNORE: _with_ignores(block, _own_ignores(out), selection if in_place else None),
-        **({_COMPOSE: compose_file(recipe.name, vendors, recipe.platform)} if options.compose else {}),
-        **({_DEVCONTAINER: devcontainer_file(recipe.name, vendors)} if options.devcontainer else {}),
+        **({_COMPOSE: compose_file(recipe.name, vendors, recipe.platform, runtime)} if options.compose else {}),
+        **({_DEVCONTAINER: devcontainer_file(recipe.name, vendors, runtime)} if options.devcontainer else {}),
         "Dockerfile": render_dockerfile(recipe, "." if in_place else SNAPSHOT),
     }
     for name, text in files.items():

@@ -9,9 +9,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from envpin.images.catalog import CudaImage
 from envpin.images.recipe import Recipe
 from envpin.images.toolkit import Toolkit
 from envpin.lock.urls import is_url
+from envpin.model import Dotted
 from envpin.paths import bundled
 from envpin.util.redact import redact
 
@@ -67,6 +69,8 @@ class _Writer:
         named = any("${" in location for location in recipe.lock.locations(recipe.lock.packages))
         mounts = [*_MOUNTS, *(["secret,id=variables"] if named else [])] if recipe.options.buildkit else []
         self.mounts = "".join(f"--mount=type={mount} " for mount in mounts) + "\\\n    " * bool(mounts)
+        copied = ((libraries, image) for libraries, image in recipe.libraries.items() if image)
+        self.library_stages = {f"cuda-{libraries.source.version}": (libraries, image) for libraries, image in copied}
         self.native = any(package.native for package in recipe.local)
         self.builds = self.native or bool(recipe.source_builds)
 
@@ -74,6 +78,8 @@ class _Writer:
         yield HEADER
         if self.recipe.toolkit and self.recipe.cuda_base and (self.builds or self.recipe.toolkit.at_run_time):
             yield self._cuda(self.recipe.toolkit)
+        for stage, (libraries, image) in self.library_stages.items():
+            yield self._gather(stage, image, libraries.source, ["libraries", *libraries.names], full=True)
         yield self._tools()
         yield self._dependencies()
         if self.builds:
@@ -83,9 +89,21 @@ class _Writer:
         yield self._final()
 
     def _cuda(self, toolkit: Toolkit) -> str:
-        gather = "RUN find /usr/lib -name 'libcudnn*.so*' -exec cp -a {} /usr/local/cuda/lib64/ \\; \\\n"
-        gather += " && find /usr/include -name 'cudnn*.h' -exec cp -L {} /usr/local/cuda/include/ \\;"
-        return _lines([f"FROM {self.recipe.cuda_base} AS cuda", gather if toolkit.libraries else ""])
+        cudnn = ["libcudnn.so" + (toolkit.cudnn and f".{int(toolkit.cudnn)}")] if toolkit.libraries else []
+        full = any(one.source == toolkit.source for one in self.recipe.libraries)
+        return self._gather("cuda", self.recipe.cuda_base, toolkit.source, ["toolkit", *cudnn], bool(cudnn) or full)
+
+    def _gather(self, stage: str, image: str, source: CudaImage, words: Iterable[str], full: bool) -> str:
+        """The comment tells `rebase` which local base can stand for the image."""
+        what = f"CUDA {source.version}{' with its libraries' * full}"
+        return _fill("cuda", what=what, image=image, stage=stage, support=SUPPORT, arguments=" ".join(words))
+
+    def _libraries(self) -> str:
+        if not self.recipe.libraries:
+            return ""
+        copies = [f"COPY --from={stage} /cuda-libraries/ /opt/cuda-libraries/" for stage in self.library_stages]
+        folder = "/opt/cuda-libraries" if copies else "/usr/local/cuda/lib64"
+        return _lines([*copies, f"RUN echo {folder} > /etc/ld.so.conf.d/cuda-libraries.conf && ldconfig"])
 
     def _with_toolkit(self, toolkit: Toolkit, packages: Iterable[str]) -> str:
         """A base that brings its own toolkit brings a compiler to suit it."""
@@ -113,7 +131,7 @@ class _Writer:
         recipe = self.recipe
         toolkit = recipe.toolkit if recipe.toolkit and recipe.toolkit.at_run_time else None
         system = self._with_toolkit(toolkit, recipe.early_packages) if toolkit else _apt(recipe.early_packages)
-        prepare = _lines(["" if recipe.known_base else _fill("any-base"), system])
+        prepare = _lines(["" if recipe.known_base else _fill("any-base"), system, self._libraries()])
         python = quoted(recipe.lock.python)
         return _fill("tools", base=recipe.base, prepare=prepare, support=SUPPORT, mounts=self.mounts, python=python)
 
@@ -153,7 +171,7 @@ class _Writer:
         if toolkit:
             parts += [f"COPY {SUPPORT}/sitecustomize.py /opt/envpin/no-gpu/"]
             path += ":/opt/envpin/no-gpu"
-        parts += [f"ENV PYTHONPATH={quoted(path)}"]
+        parts += [f"ENV {_pairs({'PYTHONPATH': path, **dict(toolkit.variables if toolkit else ())}, 4)}"]
         for file in source_files(recipe):
             isolation = "--no-build-isolation" if "with-torch" in file else _CONSTRAINTS
             parts += [self._install(file, "--prefix /built", isolation, also=["build-constraints.txt"])]
@@ -184,6 +202,9 @@ def runtime_variables(recipe: Recipe) -> dict[str, str]:
     if recipe.target.nvidia:
         variables |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
         variables["NVIDIA_REQUIRE_CUDA"] = f"driver>={recipe.min_driver}" if recipe.min_driver else ""
+    if recipe.on_jetson:  # There the runtime knows no `driver`, and would refuse the image.
+        cuda = recipe.lock.cuda or (str(recipe.toolkit.source.version) if recipe.toolkit else "")
+        variables["NVIDIA_REQUIRE_CUDA"] = cuda and f"cuda>={Dotted.parse(cuda).major}.0"
     return variables
 
 
@@ -195,6 +216,7 @@ def labels(recipe: Recipe) -> dict[str, str]:
         "envpin.lock": recipe.lock.hash,
         "envpin.target": json.dumps(dict(recipe.lock.target), sort_keys=True),
         "envpin.vendors": " ".join(sorted({gpu.vendor for gpu in recipe.target.gpus})),
+        "envpin.runtime": "nvidia" if recipe.on_jetson else "",
         "envpin.archs": " ".join(str(sm) for sm in sorted({sm for _, sm in recipe.target.nvidia})),
         "envpin.cuda": recipe.lock.cuda,
         "envpin.min-driver": str(recipe.min_driver or ""),

@@ -218,11 +218,15 @@ class Engine:
 
     def _run(self, image: str, command: Sequence[str], files: bytes, progress: Progress, no_gpu: str) -> Finished:
         name = f"envpin-{uuid.uuid4().hex[:12]}"
-        gpus = [] if no_gpu else [DeviceRequest(count=-1, capabilities=[["gpu"]])]
+        on_jetson = not no_gpu and self.image(image).labels.get("envpin.runtime") == "nvidia"
+        gpus = [] if no_gpu or on_jetson else [DeviceRequest(count=-1, capabilities=[["gpu"]])]
         with _talking():
             try:
                 # NCCL needs more shared memory than Docker's 64 MB.
-                host = self._api.create_host_config(network_mode="none", shm_size="1g", device_requests=gpus)
+                runtime = "nvidia" if on_jetson and "nvidia" in self._api.info().get("Runtimes", ()) else None
+                host = self._api.create_host_config(
+                    network_mode="none", shm_size="1g", device_requests=gpus, runtime=runtime
+                )
                 variables = {"NVIDIA_VISIBLE_DEVICES": "void"} if no_gpu else {}
                 self._api.create_container(
                     image,

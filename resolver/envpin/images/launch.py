@@ -13,6 +13,8 @@ import yaml
 # Data loaders and NCCL outgrow Docker's 64 MB of shared memory.
 _SHARED_MEMORY = "2g"
 _DEVICE_FILES = {"amd": ("/dev/kfd", "/dev/dri"), "intel": ("/dev/dri",)}
+RENDER_GROUP = "$(stat -c %g /dev/dri/renderD128)"
+"""The group that owns those files. It has to be given by number, which differs from host to host."""
 
 
 def slug(name: str) -> str:
@@ -24,33 +26,40 @@ def _device_files(vendors: Iterable[str]) -> list[str]:
     return sorted({file for vendor in vendors for file in _DEVICE_FILES.get(vendor, ())})
 
 
-def _run_flags(vendors: list[str]) -> list[str]:
-    gpus = ["--gpus", "all"] if "nvidia" in vendors else []
+def _run_flags(vendors: list[str], runtime: str) -> list[str]:
+    """A Jetson takes no `--gpus`: it needs NVIDIA's `runtime` by name."""
+    gpus = ["--runtime", "nvidia"] if runtime else ["--gpus", "all"] if "nvidia" in vendors else []
     files = [f"--device={file}" for file in _device_files(vendors)]
     return [*gpus, *files, *(["--group-add=video"] if files else []), f"--shm-size={_SHARED_MEMORY}"]
 
 
-def run_line(tag: str, vendors: list[str]) -> str:
-    return shlex.join(["docker", "run", "--rm", "-it", *_run_flags(vendors), tag])
+def run_line(tag: str, vendors: list[str], runtime: str = "") -> str:
+    group = [f'--group-add="{RENDER_GROUP}"'] if _device_files(vendors) else []
+    return " ".join(
+        [shlex.join(["docker", "run", "--rm", "-it", *_run_flags(vendors, runtime)]), *group, shlex.quote(tag)]
+    )
 
 
-def compose_file(name: str, vendors: list[str], platform: str) -> str:
+def compose_file(name: str, vendors: list[str], platform: str, runtime: str = "") -> str:
     service: dict[str, Any] = {"build": ".", "image": slug(name), "shm_size": _SHARED_MEMORY}
     service |= {"platform": platform, "stdin_open": True, "tty": True}
-    if "nvidia" in vendors:
+    if runtime:
+        service["runtime"] = runtime
+    elif "nvidia" in vendors:
         devices = [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]
         service["deploy"] = {"resources": {"reservations": {"devices": devices}}}
     if files := _device_files(vendors):
-        service |= {"devices": files, "group_add": ["video"]}
+        service |= {"devices": files, "group_add": ["video", "${RENDER_GID:?set it to the id of the render group}"]}
     return yaml.safe_dump({"services": {slug(name): service}}, sort_keys=False)
 
 
-def devcontainer_file(name: str, vendors: list[str]) -> str:
+def devcontainer_file(name: str, vendors: list[str], runtime: str = "") -> str:
+    group = ["--group-add=${localEnv:RENDER_GID}"] if _device_files(vendors) else []
     settings = {
         "name": slug(name),
         "build": {"dockerfile": "../Dockerfile", "context": ".."},
-        "runArgs": _run_flags(vendors),
-        **({"hostRequirements": {"gpu": True}} if "nvidia" in vendors else {}),
+        "runArgs": [*_run_flags(vendors, runtime), *group],
+        **({"hostRequirements": {"gpu": True}} if "nvidia" in vendors and not runtime else {}),
         "remoteUser": "app",
         "customizations": {"vscode": {"settings": {"python.defaultInterpreterPath": "/opt/venv/bin/python"}}},
     }

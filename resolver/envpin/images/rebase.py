@@ -11,7 +11,7 @@ from envpin.images.recipe import LOCAL, is_known_base
 
 
 def _with_image(dockerfile: str, stage: str, image: str, then: str = "") -> str:
-    return re.sub(rf"(?m)^FROM \S+ AS {stage}\n", lambda _: f"FROM {image} AS {stage}\n{then}", dockerfile)
+    return re.sub(rf"(?m)^FROM \S+ AS {re.escape(stage)}\n", lambda _: f"FROM {image} AS {stage}\n{then}", dockerfile)
 
 
 def rebased(dockerfile: str, base: str, cuda_base: str) -> str:
@@ -23,9 +23,12 @@ def rebased(dockerfile: str, base: str, cuda_base: str) -> str:
     base = LocalBase(python[1]).tag if base == LOCAL else base
     if (local := LocalBase.named(base)) and local.python != python[1]:
         raise InputError(f"{base} holds Python {local.python}, and the lock is for {python[1]}", "Use --base local.")
-    if (cuda := re.search(r"needs the CUDA (\S+) toolkit", dockerfile)) and (cuda_base or local):
-        made = LocalBase(python[1], cuda[1], full="libcudnn" in dockerfile).tag
-        dockerfile = _with_image(dockerfile, "cuda", made if cuda_base in ("", LOCAL) else cuda_base)
+    stages = re.findall(r"(?m)^# CUDA ([\d.]+\d)( with its libraries)?\..*\nFROM \S+ AS (\S+)$", dockerfile)
+    if not stages and (cuda := re.search(r"needs the CUDA (\S+) toolkit", dockerfile)):  # It has no such comments.
+        stages = [(cuda[1], "libcudnn" in dockerfile, "cuda")]
+    for version, full, stage in stages if cuda_base or local else ():
+        made = LocalBase(python[1], version, bool(full)).tag
+        dockerfile = _with_image(dockerfile, stage, made if cuda_base in ("", LOCAL) else cuda_base)
     if base:
         prepare = template("any-base.Dockerfile")
         dockerfile = _with_image(

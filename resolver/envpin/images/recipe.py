@@ -9,9 +9,9 @@ from pathlib import Path
 
 from envpin.errors import InputError
 from envpin.images.base import LocalBase
-from envpin.images.catalog import Catalog, debian_packages, image_name
+from envpin.images.catalog import Catalog, CudaImage, debian_packages, image_name
 from envpin.images.local import LocalPackage, compiled_at_run_time, local_packages
-from envpin.images.toolkit import Toolkit, choose_toolkit
+from envpin.images.toolkit import Libraries, Needs, Toolkit
 from envpin.lock.model import Lock, LockedPackage
 from envpin.matrix.store import Matrix
 from envpin.model import Dotted, Resolution, Stack, Target
@@ -50,6 +50,8 @@ class Recipe:
     toolkit: Toolkit | None
     cuda_base: str
     """The image that the toolkit is copied from. Empty if the base has to hold it."""
+    libraries: Mapping[Libraries, str]
+    """The CUDA libraries that come without a toolkit, each with its image, as in `cuda_base`."""
     layers: Mapping[str, tuple[LockedPackage, ...]]
     """The wheels, in groups from the least often changed."""
     local: tuple[LocalPackage, ...]
@@ -66,6 +68,10 @@ class Recipe:
     def platform(self) -> str:
         """As Docker names it."""
         return "linux/arm64" if self.lock.target["platform"] == "linux-aarch64" else "linux/amd64"
+
+    @property
+    def on_jetson(self) -> bool:
+        return any(gpu.integrated for gpu, _ in self.target.nvidia)
 
     @property
     def source_builds(self) -> tuple[LockedPackage, ...]:
@@ -105,13 +111,13 @@ def _choose_base(python: str, options: ImageOptions, catalog: Catalog) -> str:
     return catalog.pythons[python]
 
 
-def _choose_cuda_base(base: str, python: str, toolkit: Toolkit, options: ImageOptions) -> str:
+def _choose_cuda_base(base: str, python: str, source: CudaImage, options: ImageOptions, *, full: bool) -> str:
     local = LocalBase.named(base)
     if options.cuda_base not in ("", LOCAL):
         return image_name(options.cuda_base)
     if options.cuda_base == LOCAL or (local and not local.cuda):
-        return LocalBase(python, str(toolkit.source.version), toolkit.libraries).tag
-    return toolkit.source.image if is_known_base(options.base) and not local else ""
+        return LocalBase(python, str(source.version), full).tag
+    return source.image if is_known_base(options.base) and not local else ""
 
 
 def _layers(lock: Lock, matrix: Matrix) -> dict[str, tuple[LockedPackage, ...]]:
@@ -146,22 +152,26 @@ def plan_image(
         target = replace(target, nvcc=Dotted.parse(own.cuda))
     if options.nvcc:
         target = replace(target, nvcc=Dotted.parse(options.nvcc))
-    toolkit = choose_toolkit(
-        stack,
-        target,
-        matrix,
+    needs = Needs(stack, {package.name: package.version for package in lock.packages}, target, matrix)
+    toolkit = needs.toolkit(
         to_build=any(package.cuda for package in local) or any(package.compiles_cuda for package in lock.packages),
         to_run=options.devel or bool(options.nvcc or compiled_at_run_time(project)),
         insist=bool(options.nvcc),
     )
-    layers = _layers(lock, matrix)
+    layers, libraries = _layers(lock, matrix), needs.libraries(toolkit)
+    full = bool(toolkit and (toolkit.libraries or any(one.source == toolkit.source for one in libraries)))
+    if toolkit and toolkit.at_run_time and full:
+        libraries = [one for one in libraries if one.source != toolkit.source]
+        toolkit = toolkit._replace(libraries=True)
     early = catalog.system_packages(package.name for package in layers.get("frameworks", ()))
     late = catalog.system_packages(package.name for package in lock.packages) | set(options.system_packages)
+    if is_known_base(base):  # Another base may bring a newer driver.
+        late |= catalog.system_packages(f"gpu:{gpu.vendor}" for gpu in target.gpus)
     if toolkit and toolkit.at_run_time:
         late -= {"gcc", "g++"}  # The toolkit comes with the ones that suit it.
         if lock.get("torch") and not lock.get("ninja"):
             late.add("ninja-build")  # torch's run-time extension builder needs it.
-    floors = [resolution.min_driver, toolkit.min_driver if toolkit else None]
+    floors = [resolution.min_driver, *(one.min_driver for one in (toolkit, *libraries) if one)]
     from_system = any(matrix.package_of(build).cuda_from == "system" for build in stack.builds)
     return Recipe(
         lock=lock,
@@ -171,7 +181,8 @@ def plan_image(
         base=base,
         known_base=is_known_base(base),
         toolkit=toolkit,
-        cuda_base=_choose_cuda_base(base, python, toolkit, options) if toolkit else "",
+        cuda_base=_choose_cuda_base(base, python, toolkit.source, options, full=full) if toolkit else "",
+        libraries={one: _choose_cuda_base(base, python, one.source, options, full=True) for one in libraries},
         layers=layers,
         local=tuple(package._replace(cuda=package.cuda and toolkit is not None) for package in local),
         early_packages=debian_packages(early),

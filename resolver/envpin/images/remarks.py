@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from envpin.images.launch import RENDER_GROUP
 from envpin.images.recipe import Recipe
 from envpin.images.selection import Selection
 from envpin.model import Cause, Finding
@@ -19,6 +20,23 @@ def remarks(recipe: Recipe) -> Iterator[Finding]:
         if not recipe.cuda_base and "cuda" not in recipe.base:
             message = f"{recipe.base} has to hold the CUDA {toolkit.source.version} toolkit in /usr/local/cuda"
             yield Finding(Cause.TOOLCHAIN_MISSING, "warning", message, "If it does not, add --cuda-base IMAGE.")
+        if not toolkit.source.has_cudnn(toolkit.cudnn):
+            message = f"a package loads cuDNN {toolkit.cudnn}, and {toolkit.source.image} has {toolkit.source.cudnn}"
+            yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, "Name an image with it in --cuda-base.")
+    for libraries, image in recipe.libraries.items():
+        names = " ".join(name for name in libraries.names if ".so" in name) or " ".join(libraries.names)
+        if image:
+            yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "note", f"the image gets {names} from {image}")
+        else:
+            message = f"{recipe.base} has to hold {names}"
+            yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, "If it does not, add --cuda-base IMAGE.")
+    vendors = {gpu.vendor for gpu in recipe.target.gpus}
+    if vendors & {"amd", "intel"} and (recipe.options.compose or recipe.options.devcontainer):
+        message = "the container's user needs the host's render group"
+        yield Finding(Cause.EXCLUDED, "note", message, f"Before you start it: export RENDER_GID={RENDER_GROUP}")
+    if "intel" in vendors and recipe.known_base:
+        message = "the image gets Debian 12's Level Zero driver, which is from 2022 and knows no later GPU"
+        yield Finding(Cause.SYSTEM_LIBRARY_MISSING, "warning", message, "For a later one, give --base Intel's image.")
 
 
 def left_out(selection: Selection | None) -> Iterator[Finding]:

@@ -1,11 +1,15 @@
-"""Whether an image needs a CUDA toolkit, which one, and whether it stays after the build."""
+"""What an image needs of CUDA beyond its wheels: a toolkit to build with or to keep, or only some libraries."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from envpin.compat.toolchain import proven_toolkits, toolchain_for
+from envpin.compat.context import Context
+from envpin.compat.libraries import cudnn_major
+from envpin.compat.toolchain import build_script_variables, proven_toolkits, toolchain_for
 from envpin.errors import EnvpinError
 from envpin.images.catalog import Catalog, CudaImage
 from envpin.matrix.store import Matrix
@@ -21,27 +25,126 @@ class Toolkit(NamedTuple):
     """Something loads the toolkit's own libraries and cuDNN, which no wheel brings."""
     min_driver: Dotted | None
     """What it adds to the wheels' floor."""
+    cudnn: str = ""
+    """The major of cuDNN that is looked for, if a particular one is."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """What the packages' build scripts read in place of TORCH_CUDA_ARCH_LIST and FORCE_CUDA."""
 
 
-def _uses_system_cuda(build: Build, stack: Stack, matrix: Matrix) -> bool:
-    package = matrix.package_of(build)
-    recipe = package.compile_of(build)
-    if build.variant == "cpu":
-        return False
-    if recipe and recipe.get("against") == "none":
-        return True
-    return package.cuda_from == "system" and not build.extra and not _torch_supplies(build, stack)
+class Libraries(NamedTuple):
+    """CUDA libraries that the final image gets without the toolkit."""
+
+    source: CudaImage
+    names: tuple[str, ...]
+    min_driver: Dotted | None
 
 
-def _torch_supplies(build: Build, stack: Stack) -> bool:
-    torch = stack.get("torch")
-    if not torch or not torch.cuda or (build.cuda and build.cuda.major != torch.cuda.major):
-        return False
-    return any(text.startswith(("nvidia-", "cuda-toolkit")) for text in torch.requires)
+class Needs:
+    """Chooses among the catalog's CUDA images for one stack. `locked` has the version of every package of the lock."""
 
+    def __init__(self, stack: Stack, locked: Mapping[str, str], target: Target, matrix: Matrix) -> None:
+        self.stack, self.locked, self.target, self.matrix = stack, locked, target, matrix
+        self.catalog, self.context = Catalog(matrix), Context(target, matrix)
+        self.archs = tuple(sorted({sm for _, sm in target.nvidia}))
+        borrowers = [build for build in stack.builds if self.archs and self._loads_system_cuda(build)]
+        self.compilers = [build for build in borrowers if self._compiles_when_run(build)]
+        """The builds that load the system's CUDA and also compile with it."""
+        self.loaders = [build for build in borrowers if build not in self.compilers]
+        """The builds that only load it."""
 
-def _compiles_at_run_time(build: Build, matrix: Matrix) -> bool:
-    return (matrix.package_of(build).compile_of(build) or {}).get("at") == "run"
+    def _loads_system_cuda(self, build: Build) -> bool:
+        package = self.matrix.package_of(build)
+        if build.variant == "cpu":
+            return False
+        if (package.compile_of(build) or {}).get("against") == "none":
+            return True
+        if package.cuda_from != "system" or build.extra:
+            return False
+        if build.name in self.catalog.needing_toolkit("unless-in-wheels"):
+            return not (self._wheels_supply(build) and self._has_wheel("nvidia-cuda-nvcc", build.cuda))
+        return not self._wheels_supply(build)
+
+    def _wheels_supply(self, build: Build) -> bool:
+        """Tell whether NVIDIA's wheels, which a framework brings, hold the CUDA and the cuDNN that a build loads."""
+        cudnn = cudnn_major(build, self.context)
+        has_cudnn = not cudnn or self._has_wheel("nvidia-cudnn", Dotted.parse(cudnn))
+        return has_cudnn and self._has_wheel("nvidia-cublas", build.cuda)
+
+    def _has_wheel(self, stem: str, wanted: Dotted | None) -> bool:
+        versions = (version for name, version in self.locked.items() if re.fullmatch(rf"{stem}(-cu\d+)?", name))
+        return any(wanted is None or version.startswith(f"{wanted.major}.") for version in versions)
+
+    def _compiles_when_run(self, build: Build) -> bool:
+        package = self.matrix.package_of(build)
+        listed = build.name in self.catalog.needing_toolkit("unless-in-wheels")
+        return bool(listed or package.jit or (package.compile_of(build) or {}).get("at") == "run")
+
+    def toolkit(self, *, to_build: bool, to_run: bool, insist: bool = False) -> Toolkit | None:
+        """`to_build` and `to_run` say that the project itself, or the user, needs nvcc at that time.
+
+        With `insist`, the packages' own demands on the toolkit do not rule it out.
+        """
+        stack, target, matrix = self.stack, self.target, self.matrix
+        recipes = [recipe for build in stack.builds if (recipe := matrix.package_of(build).compile_of(build))]
+        to_run = to_run or bool(self.compilers) or any(recipe.get("at") == "run" for recipe in recipes)
+        to_run = to_run or not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
+        if not self.archs or not (to_run or to_build or recipes):
+            return None
+        cuda = target.nvcc or next((build.cuda for build in self.compilers if build.cuda), stack.cuda)
+        cudnn = next(filter(None, (cudnn_major(build, self.context) for build in self.compilers)), "")
+        proven = proven_toolkits(stack.builds, matrix)
+        sources = [image for image in self._usable(cuda) if not target.nvcc or target.nvcc.agrees(image.version)]
+        for source in sorted(sources, key=lambda image: (not image.has_cudnn(cudnn), str(image.version) not in proven)):
+            with_it = replace(target, nvcc=source.version, gcc=Dotted.parse(str(source.gcc)))
+            toolchain = toolchain_for(stack, with_it, matrix) if recipes else None
+            if toolchain or ((insist or not recipes) and self._knows_gpus(source)):
+                scripts = (build_script_variables(build, stack, with_it, matrix) for build in stack.builds)
+                variables = tuple({name: value for script in scripts for name, value in script.items()}.items())
+                archs = toolchain.archs if toolchain else self.archs
+                return Toolkit(source, archs, to_run, bool(self.compilers), self._floor(source), cudnn, variables)
+        raise self._no_image(f"can compile this set (CUDA {cuda or 'any'})")
+
+    def libraries(self, toolkit: Toolkit | None) -> list[Libraries]:
+        """Return what the builds that only load CUDA need, by the image that it comes from."""
+        names: dict[CudaImage, set[str]] = {}
+        for build in self.loaders:
+            built_with = toolkit.source if toolkit and build.platform == "source" else None
+            names.setdefault(built_with or self._image_for(build), set()).update(self.catalog.libraries_of(build))
+        return [
+            Libraries(source, tuple(sorted(names[source])), self._floor(source, compiles=False))
+            for source in sorted(names)
+        ]
+
+    def _image_for(self, build: Build) -> CudaImage:
+        nvcc, cudnn = self.target.nvcc, cudnn_major(build, self.context) or ""
+        cuda = nvcc if nvcc and build.cuda and nvcc.major == build.cuda.major else build.cuda
+        for source in self._usable(cuda, compiles=False):
+            if source.has_cudnn(cudnn) and self._knows_gpus(source):
+                return source
+        raise self._no_image(f"has the CUDA {build.cuda}{cudnn and f' and cuDNN {cudnn}'} that {build} loads,")
+
+    def _usable(self, cuda: Dotted | None, *, compiles: bool = True) -> Iterator[CudaImage]:
+        driver = self.target.driver
+        for source in _in_order(self.catalog.toolkits, cuda):
+            if not (driver and (floor := self._floor(source, compiles=compiles)) and driver.below(floor)):
+                yield source
+
+    def _knows_gpus(self, source: CudaImage) -> bool:
+        return all(self.matrix.cuda.compiles(source.version, arch) for arch in self.archs)
+
+    def _floor(self, source: CudaImage, *, compiles: bool = True) -> Dotted | None:
+        """PTX needs the toolkit's own driver. vllm brings numba for the CPU, and keeps a toolkit for FlashInfer."""
+        cuda, for_another = self.matrix.cuda, not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
+        from_ptx = any(self.matrix.package_of(build).jit == "ptx" for build in self.stack.builds)
+        from_ptx = from_ptx and compiles and not for_another
+        floor = (cuda.paired_driver if from_ptx else cuda.floor)(source.version, self.target.windows_driver)
+        return floor.driver if floor else None
+
+    def _no_image(self, lack: str) -> EnvpinError:
+        return EnvpinError(
+            f"no CUDA image in the matrix {lack} for {', '.join(map(str, self.target.gpus))}",
+            "Choose other builds with --cuda or --relax, or add the image to images.toml in an overlay.",
+        )
 
 
 def _in_order(toolkits: list[CudaImage], cuda: Dotted | None) -> list[CudaImage]:
@@ -53,44 +156,3 @@ def _in_order(toolkits: list[CudaImage], cuda: Dotted | None) -> list[CudaImage]
         return same_major[::-1]
     later = [each for each in same_major if not each.version.below(cuda)]
     return later + [each for each in reversed(same_major) if each not in later]
-
-
-def _floor(source: CudaImage, stack: Stack, target: Target, matrix: Matrix) -> Dotted | None:
-    from_ptx = any(matrix.package_of(build).jit == "ptx" for build in stack.builds)
-    floor = (matrix.cuda.paired_driver if from_ptx else matrix.cuda.floor)(source.version, target.windows_driver)
-    return floor.driver if floor else None
-
-
-def choose_toolkit(
-    stack: Stack, target: Target, matrix: Matrix, *, to_build: bool, to_run: bool, insist: bool = False
-) -> Toolkit | None:
-    """`to_build` and `to_run` say that the project itself, or the user, needs nvcc at that time.
-
-    With `insist`, the packages' own demands on the toolkit do not rule it out.
-    """
-    if not target.nvidia:
-        return None
-    libraries = any(_uses_system_cuda(build, stack, matrix) for build in stack.builds)
-    at_run_time = to_run or libraries or any(_compiles_at_run_time(build, matrix) for build in stack.builds)
-    compiles = any(matrix.package_of(build).compile_of(build) for build in stack.builds)
-    if not (at_run_time or to_build or compiles):
-        return None
-    own_archs = tuple(sorted({sm for _, sm in target.nvidia}))
-    sources = _in_order(Catalog(matrix).toolkits, target.nvcc or stack.cuda)
-    proven = proven_toolkits(stack.builds, matrix)
-    for source in sorted(sources, key=lambda each: str(each.version) not in proven):
-        floor = _floor(source, stack, target, matrix)
-        if target.nvcc and not target.nvcc.agrees(source.version):
-            continue
-        if floor and target.driver and target.driver.below(floor):
-            continue
-        with_it = replace(target, nvcc=source.version, gcc=Dotted.parse(str(source.gcc)))
-        if compiles and (toolchain := toolchain_for(stack, with_it, matrix)):
-            return Toolkit(source, toolchain.archs, at_run_time, libraries, floor)
-        if (insist or not compiles) and all(matrix.cuda.compiles(source.version, arch) for arch in own_archs):
-            return Toolkit(source, own_archs, at_run_time, libraries, floor)
-    gpus = ", ".join(str(gpu) for gpu in target.gpus)
-    raise EnvpinError(
-        f"no CUDA image in the matrix can compile this set (CUDA {target.nvcc or stack.cuda or 'any'}) for {gpus}",
-        "Choose other builds with --cuda or --relax, or add the image to images.toml in an overlay.",
-    )

@@ -50,6 +50,12 @@ def absent(failure: Failure) -> list[str]:
     return [name for pattern in patterns for name in re.findall(pattern, failure.text)]
 
 
+def without_wheels(failure: Failure) -> list[str]:
+    """Return the packages whose releases the index has, but not for this platform or Python."""
+    named = rf"(?<![\w.=<>!~-])([A-Za-z][\w.-]*)(?:\[[^\]]*\])?(?:\{{[^}}]*\}})?(?:{_RANGE})?"
+    return re.findall(rf"{named} ha(?:s|ve) no (?:wheels with a matching|usable wheels)", failure.text)
+
+
 def too_late(failure: Failure) -> list[str]:
     return re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", failure.text)
 

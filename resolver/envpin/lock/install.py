@@ -18,7 +18,7 @@ from envpin.lock.compile import index_entry
 from envpin.lock.logins import Logins
 from envpin.lock.model import Lock, LockedPackage
 from envpin.lock.settings import read_settings
-from envpin.lock.toolchain import build_variables, max_jobs, with_library_headers
+from envpin.lock.toolchain import build_variables, max_jobs, script_variables, with_library_headers
 from envpin.lock.urls import holds_token, is_url
 from envpin.lock.uv import Outcome, Progress, Uv, raise_if_outside, scratch
 from envpin.lock.venv import Venv, prepare
@@ -60,7 +60,8 @@ def sync(
             say(f"Sending the value of {name} to {host}")
     with scratch(settings) as uv:
         prepare(uv, venv, lock, python, say)
-        _Installer(uv, lock, folder, venv, matrix, variables, Logins(settings, folder), say).run(skipped)
+        scripts = script_variables(lock, matrix, venv.path)
+        _Installer(uv, lock, folder, venv, matrix, variables, scripts, Logins(settings, folder), say).run(skipped)
     return venv.python
 
 
@@ -85,6 +86,8 @@ class _Installer:
     venv: Venv
     matrix: Matrix
     variables: Mapping[str, str]
+    scripts: Mapping[str, Mapping[str, str]]
+    """Package -> the variables of its own build script."""
     logins: Logins
     say: Progress
 
@@ -122,7 +125,8 @@ class _Installer:
         """What the installed files depend on. A build against torch depends on that torch and on the toolchain."""
         against = [self.lock.get(name) for name in ("torch", "numpy")] if package.needs_torch else []
         parts = [(one.version, one.hashes, one.commit, one.editable) for one in (package, *against) if one]
-        content = json.dumps([parts, self.variables if package.needs_torch else {}], sort_keys=True)
+        variables = {**(self.variables if package.needs_torch else {}), **self.scripts.get(package.name, {})}
+        content = json.dumps([parts, variables], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     def _install_wheels(self, packages: Sequence[LockedPackage]) -> None:
@@ -134,10 +138,11 @@ class _Installer:
         self.venv.remember({package.name: self._identity(package) for package in packages})
 
     def _build_isolated(self, package: LockedPackage) -> None:
-        tried = [self.lock.build_constraints]
+        tried, own = [self.lock.build_constraints], self.scripts.get(package.name)
+        config = {"extra-build-variables": {package.name: own}} if own else {}
         while True:
             constraints = self.uv.write("build-constraints.txt", "\n".join(tried[-1]))
-            outcome = self._install([package], ["--build-constraints", constraints] if tried[-1] else [])
+            outcome = self._install([package], ["--build-constraints", constraints] if tried[-1] else [], config)
             remedy = None if outcome.ok else build_tools.remedy(self.matrix, outcome.error, tried)
             if remedy is None:
                 return self._check(outcome, f"build {package.name}", package)
@@ -146,8 +151,9 @@ class _Installer:
 
     def _build_against_torch(self, package: LockedPackage) -> None:
         """uv caches a build by these variables too, so that one made for another torch is never reused."""
-        keyed = {**with_library_headers(self.variables, self.venv.path), "ENVPIN_BUILD": self._identity(package)}
-        shown = {"TORCH_CUDA_ARCH_LIST": self.variables.get("TORCH_CUDA_ARCH_LIST", ""), "MAX_JOBS": max_jobs()}
+        own = self.scripts.get(package.name, {})
+        keyed = {**with_library_headers(self.variables, self.venv.path), **own, "ENVPIN_BUILD": self._identity(package)}
+        shown = {"TORCH_CUDA_ARCH_LIST": self.variables.get("TORCH_CUDA_ARCH_LIST", ""), **own, "MAX_JOBS": max_jobs()}
         self.say("  " + " ".join(f"{name}={value}" for name, value in shown.items() if value))
         variables = {"MAX_JOBS": max_jobs(), "PATH": os.pathsep.join([str(self.venv.scripts), *os.get_exec_path()])}
         config = {"extra-build-variables": {package.name: keyed}}

@@ -111,8 +111,8 @@ class Lessons:
         return bool(names)
 
     def _on_gpu_index(self, job: Job, failure: Failure) -> bool:
-        """A dependency that only the GPU package's own index has, such as Triton for ROCm."""
-        for name in sorted(set(self.absent) - job.routes.keys()):
+        """A dependency that only the GPU package's own index has, such as Triton for ROCm, or has for this platform."""
+        for name in sorted({*self.absent, *conflicts.without_wheels(failure)} - job.routes.keys()):
             for owner, url in job.routes.items():
                 if conflicts.depends(failure, owner, name) and self.listing.files(name, url):
                     self.routes[name] = url

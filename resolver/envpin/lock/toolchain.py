@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from envpin.compat.context import Context
-from envpin.compat.toolchain import makers_wheels, toolchain_for
+from envpin.compat.toolchain import build_script_variables, makers_wheels, toolchain_for
 from envpin.errors import EnvpinError
 from envpin.host.toolchain import Tool, cuda_home, find_tools
 from envpin.lock.model import Lock
@@ -32,6 +32,26 @@ def build_variables(lock: Lock, matrix: Matrix, venv: Path) -> dict[str, str]:
     if target.nvidia and any(package.compiles_cuda for package in lock.torch_builds):
         variables.update(_checked_toolchain(lock, target, matrix, venv))
     return variables
+
+
+def script_variables(lock: Lock, matrix: Matrix, venv: Path) -> dict[str, dict[str, str]]:
+    """Return, by package, the variables that only its own build script reads. The user's own values win.
+
+    They turn CUDA code on, so a machine without nvcc gets none.
+    """
+    built = [package.name for package in lock.packages if package.kind != "wheel"]
+    known = filter(None, map(matrix.package, built))
+    if not any("variables" in recipe for package in known for recipe in package.compiles):
+        return {}
+    nvcc = next((tool for tool in find_tools(Path("/"), venv, every=False) if tool.kind == "nvcc"), None)
+    target = make_target(matrix, **lock.target)
+    stack = verify(lock.packages, target, matrix, own_cuda=False).stack or Stack(())
+    own = {build.name: build_script_variables(build, stack, target, matrix) for build in stack.builds if nvcc}
+    return {
+        name: {variable: os.environ.get(variable) or value for variable, value in variables.items()}
+        for name, variables in own.items()
+        if variables
+    }
 
 
 def with_library_headers(variables: Mapping[str, str], venv: Path) -> dict[str, str]:

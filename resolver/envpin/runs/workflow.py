@@ -25,6 +25,10 @@ _SETUP = """
     uv pip install --python "$RUNNER_TEMP/envpin" @INSTALL@
     echo "$RUNNER_TEMP/envpin/bin" >> "$GITHUB_PATH"
 """
+_ROOM = """
+- name: Make room for the packages
+  run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
+"""
 _HARVESTED = """
 - uses: @DOWNLOAD@
   with:
@@ -60,7 +64,7 @@ def project_workflow(overlay: str, source: str, budget: int) -> str:
 
 def _render(**values: str) -> str:
     text = (Path(__file__).parent / "templates" / "nightly.yml").read_text(encoding="utf-8")
-    for name, steps in {"SETUP": _SETUP, "HARVESTED": _HARVESTED, "RESULTS": _RESULTS}.items():
+    for name, steps in {"SETUP": _SETUP, "ROOM": _ROOM, "HARVESTED": _HARVESTED, "RESULTS": _RESULTS}.items():
         text = text.replace(f"@{name}@", indent(dedent(steps).strip(), " " * 6))
     values.update(CHECKOUT=_CHECKOUT, UPLOAD=_UPLOAD, DOWNLOAD=_DOWNLOAD, SETUP_UV=_SETUP_UV)
     return re.sub(r"@([A-Z_]+)@", lambda match: values[match[1]], text.replace("@VARIABLES@\n", "@VARIABLES@"))

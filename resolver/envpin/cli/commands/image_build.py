@@ -87,7 +87,8 @@ def run(args: Namespace) -> int:
     bases = (options.base, options.cuda_base) if as_it_stands else ("", "")
     chosen = BuildOptions(*bases, network=args.network, use_cache=not args.no_cache, buildkit=args.buildkit)
     image = build_image(engine, context, tag, load_matrix(args), chosen, progress)
-    seconds, line = time.monotonic() - started, run_line(tag, image.labels.get("envpin.vendors", "nvidia").split())
+    line = run_line(tag, image.labels.get("envpin.vendors", "nvidia").split(), image.labels.get("envpin.runtime", ""))
+    seconds = time.monotonic() - started
     if args.json:
         print_json({"image": tag, "id": image.id, "size": image.size, "seconds": round(seconds, 1), "run": line})
     else:

@@ -17,6 +17,9 @@ from envpin.cli.options import load_matrix
 from envpin.cli.planning import add_plan_flags, plan_from
 from envpin.model.evidence import arch_key
 
+_MOST_JOBS = 256
+"""GitHub refuses a larger job matrix. The least valuable jobs are left for the next plan."""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_plan_flags(parser)
@@ -26,8 +29,10 @@ def run(args: argparse.Namespace) -> int:
     plan = plan_from(args, load_matrix(args))
     if args.json:
         on_gpus = [{"cell": each.id, "runner": at.label, "using": at.using} for each in plan for at in each.runners]
-        jobs = {"build": [{"cell": each.id} for each in plan if each.build], "gpu": on_gpus}
-        output.print_json({"cells": [each.to_json() for each in plan], "jobs": jobs})
+        wanted = {"build": [{"cell": each.id} for each in plan if each.build], "gpu": on_gpus}
+        jobs = {kind: rows[:_MOST_JOBS] for kind, rows in wanted.items()}
+        deferred = [row for rows in wanted.values() for row in rows[_MOST_JOBS:]]
+        output.print_json({"cells": [each.to_json() for each in plan], "jobs": jobs, "deferred": deferred})
     elif plan:
         rows = (
             (

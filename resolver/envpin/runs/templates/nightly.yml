@@ -12,6 +12,8 @@ permissions: {}
 
 concurrency:
   group: envpin-nightly
+  # The last run may still have jobs queued for a runner that is offline.
+  cancel-in-progress: true
 
 env:
   MATRIX: @MATRIX@
@@ -62,8 +64,7 @@ jobs:
     permissions:
       contents: read
     steps:
-      - name: Make room for the image
-        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
+@ROOM@
 @SETUP@
 @HARVESTED@
       - name: Lock, build and smoke
@@ -94,15 +95,40 @@ jobs:
         run: @RUN@ --results "$RUNNER_TEMP/results" --runner "$USING" --require-gpu
 @RESULTS@
 
+  # A job for an offline runner stays queued for a day, whatever its timeout. So `record` needs this job, and not `gpu`.
+  wait:
+    needs: [plan, build]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.gpu != '[]' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 350
+    permissions:
+      actions: read
+    steps:
+      - name: Wait while a GPU job is running
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          idle=0
+          for _ in $(seq 330); do
+            open=$(gh api --paginate "repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/jobs?per_page=100" \
+              --jq '.jobs[] | select(.status != "completed" and (.labels | index("self-hosted"))) | .status') || open=unknown
+            if [ -z "$open" ]; then exit 0; fi
+            if grep -q in_progress <<< "$open"; then idle=0; else idle=$((idle + 1)); fi
+            if [ "$idle" -gt 15 ]; then break; fi
+            sleep 60
+          done
+          echo "::warning::$(wc -l <<< "$open") GPU jobs have not finished; is a runner offline? They will be planned again."
+
   # Bisecting runs the packages under test, so this job cannot write to the repository.
   record:
-    needs: [plan, build, gpu]
+    needs: [plan, build, wait]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
     timeout-minutes: 120
     permissions:
       contents: read
     steps:
+@ROOM@
 @SETUP@
 @HARVESTED@
       - uses: @DOWNLOAD@
