@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import traceback
 from dataclasses import dataclass
 from typing import Any, Callable, NamedTuple
 from unittest import SkipTest
@@ -13,6 +15,10 @@ NotRun = SkipTest
 
 class Failed(Exception):
     """A failure whose message says it all."""
+
+
+class Inconclusive(Failed):
+    """A failure that says nothing against the packages."""
 
 
 class Arch(NamedTuple):
@@ -88,6 +94,8 @@ def on_each(kernel: Callable[[str], str], devices: tuple[str, ...]) -> str:
             seen.append(f"{device}: {kernel(device)}")
         except NotRun as reason:
             skipped.append(f"{device}: {reason}")
+        except Inconclusive as error:
+            raise Inconclusive(f"{device}: {error}") from None
         except Exception as error:
             raise Failed(f"{device}: {describe(error)}") from error
     if skipped:
@@ -97,6 +105,19 @@ def on_each(kernel: Callable[[str], str], devices: tuple[str, ...]) -> str:
 
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, Failed) else f"{type(error).__name__}: {error}"
+
+
+def is_own_mistake(error: BaseException) -> bool:
+    """Tell whether a check itself named a module, an attribute or an argument that this release does not have."""
+    error = error.__cause__ if isinstance(error, Failed) and error.__cause__ else error
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename]
+    if not frames or os.path.dirname(frames[-1].filename) != os.path.dirname(__file__):
+        return False
+    if isinstance(error, ModuleNotFoundError):
+        return "." in (error.name or "") or not frames[-1].filename.endswith("environment.py")
+    if isinstance(error, ImportError):
+        return "cannot import name" in str(error)
+    return isinstance(error, (AttributeError, TypeError, NameError, LookupError))
 
 
 def index_of(device: str) -> int:

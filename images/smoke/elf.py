@@ -14,6 +14,9 @@ _PTX, _CUBIN = 1, 2
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
 _DT_NEEDED = 1
 _GLOBAL = 1
+# As in envpin's cuda.toml, to which a test holds them: Jetsons share no code with other GPUs, and Thor has two numbers.
+_OWN_CODE = {Arch(5, 3), Arch(6, 2), Arch(7, 2), Arch(8, 7), Arch(10, 1)}
+_RENAMED = {Arch(10, 1), Arch(11, 0)}
 
 
 class Code(NamedTuple):
@@ -24,11 +27,12 @@ class Code(NamedTuple):
     suffix: str = ""
 
     def runs_on(self, gpu: Arch) -> bool:
-        if self.suffix == "a":
-            return gpu == self.arch
         if self.ptx and not self.suffix:
             return gpu >= self.arch
-        return gpu.major == self.arch.major and gpu.minor >= self.arch.minor
+        if gpu == self.arch or {gpu, self.arch} == _RENAMED:
+            return True
+        apart = self.suffix == "a" or gpu in _OWN_CODE or self.arch in _OWN_CODE
+        return not apart and gpu.major == self.arch.major and gpu.minor > self.arch.minor
 
     def __str__(self) -> str:
         return f"{'compute' if self.ptx else 'sm'}_{self.arch.number}{self.suffix}"

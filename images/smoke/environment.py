@@ -15,7 +15,7 @@ from smoke.check import NotRun, compare, require
 from smoke.installed import distributions, present
 from smoke.subjects import modules_of, needs_torch
 
-_WANTS_DRIVER = re.compile(r"libcuda\.so|libnvidia-ml\.so|no NVIDIA driver|0 active drivers|No CUDA GPUs")
+WANTS_DRIVER = re.compile(r"libcuda\.so|libnvidia-ml\.so|no NVIDIA driver|0 active drivers|No CUDA GPUs")
 
 
 def _load(module: str) -> None:
@@ -36,7 +36,7 @@ def imports(name: str, has_gpu: bool) -> str:
         for module in modules:
             _load(module)
     except Exception as error:
-        if not has_gpu and _WANTS_DRIVER.search(str(error)):
+        if not has_gpu and WANTS_DRIVER.search(str(error)):
             raise NotRun(f"imports only beside a driver: {error}") from error
         raise
     return f"{distribution.version}: {', '.join(modules)}"

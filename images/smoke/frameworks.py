@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 from typing import Any
 
-from smoke.check import Arch, NotRun, compare, index_of, require
+from smoke.check import Arch, Inconclusive, NotRun, compare, index_of, require
+from smoke.environment import WANTS_DRIVER
 from smoke.installed import present
 from smoke.torch_ops import TOLERANCE, attention_inputs, attention_reference, current, need_capability, place
 
@@ -82,19 +84,33 @@ def _rms_norm_stand_in(target: Any, source: Any, weight: Any, epsilon: float) ->
     target.copy_(source * weight * (source.square().mean(-1, keepdim=True) + epsilon).rsqrt())
 
 
+def _vllm_operators() -> Any:
+    """Return the module with vllm's kernels, which has had three places."""
+    if importlib.util.find_spec("vllm._custom_ops"):
+        return importlib.import_module("vllm._custom_ops")
+    if importlib.util.find_spec("vllm._C"):
+        return importlib.import_module("vllm._C").ops
+    return importlib.import_module("vllm.layernorm_ops")
+
+
 def vllm_operator(device: str) -> str:
     need_capability(device, Arch(7, 0), "vllm")
     import torch
 
     on_cpu = device == "cpu"
-    rms_norm = _rms_norm_stand_in if on_cpu else importlib.import_module("vllm._custom_ops").rms_norm
+    try:
+        rms_norm = _vllm_operators().rms_norm
+    except ImportError as error:
+        if on_cpu and WANTS_DRIVER.search(str(error)):
+            raise NotRun(f"its operators load only beside a driver: {error}") from error
+        raise
     values = attention_inputs()[0][0, 0]
     source = place(values, device, "float32" if on_cpu else "float16")
     target = torch.zeros_like(source)
     with current(device):
-        rms_norm(target, source, torch.ones_like(source[0]), 1e-6)
+        (_rms_norm_stand_in if on_cpu else rms_norm)(target, source, torch.ones_like(source[0]), 1e-6)
     compare("rms_norm", target, values / (values * values).mean(-1, keepdim=True).sqrt(), TOLERANCE["float16"])
-    return "its operators load only beside a driver, so a stand-in ran" if on_cpu else "rms_norm"
+    return "it has rms_norm, but no CPU kernel, so a stand-in ran" if on_cpu else "rms_norm"
 
 
 def jax_matmul(device: str) -> str:
@@ -132,6 +148,8 @@ def tensorflow_convolution(device: str) -> str:
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     import tensorflow
 
+    if device != "cpu" and not tensorflow.config.list_physical_devices("GPU") and not present("nvidia-cuda-nvcc*"):
+        raise Inconclusive("it lists no GPU, and takes CUDA from the system; install tensorflow[and-cuda]")
     tensorflow.config.set_soft_device_placement(False)
     name = "CPU:0" if device == "cpu" else f"GPU:{index_of(device)}"
     with tensorflow.device(name):

@@ -33,17 +33,22 @@ def _driver_version() -> str | None:
     return version.value.decode()
 
 
+def driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if _WINDOWS else "libcuda.so.1")
+
+
 def look() -> dict[str, Any]:
     """`gpus`, `driver`, and in `absent` the reason why there is no GPU."""
     try:
-        cuda = ctypes.CDLL("nvcuda.dll" if _WINDOWS else "libcuda.so.1")
+        cuda = driver_library()
     except OSError:
         return {"gpus": [], "driver": None, "absent": "no NVIDIA driver"}
     count = ctypes.c_int()
     status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
     gpus = [_device(cuda, index) for index in range(count.value)]
     absent = "no visible device" if status in (0, _NO_DEVICE) else f"the driver did not start: CUDA error {status}"
-    return {"gpus": gpus, "driver": _driver_version(), "absent": "" if gpus else absent}
+    marked = {"stand_in": True} if hasattr(cuda, "envpin_stand_in") else {}  # Tests' drivers, which prove nothing.
+    return {"gpus": gpus, "driver": _driver_version(), "absent": "" if gpus else absent, **marked}
 
 
 def probe() -> str:

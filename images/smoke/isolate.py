@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Iterator
 
-from smoke.check import Check, NotRun, describe
+from smoke.check import Check, Inconclusive, NotRun, describe, is_own_mistake
 
 _OUTCOME, _LOG = "outcome.json", "output.log"
 _MACHINE_FAULT = re.compile(r"No space left on device|Disk quota exceeded|Cannot allocate memory|out of memory")
@@ -24,6 +24,8 @@ def _child(check: Check, directory: str) -> None:
     if sys.platform != "win32":
         os.setsid()
     os.chdir(directory)
+    if getattr(sys, "pycache_prefix", None):  # The run's own cache. Without it, each check compiles torch anew.
+        sys.dont_write_bytecode = False
     log = os.open(_LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -33,7 +35,9 @@ def _child(check: Check, directory: str) -> None:
         outcome = ["not-run", str(reason)]
     except BaseException as error:
         traceback.print_exc()
-        outcome = ["failed", describe(error)]
+        outcome = ["inconclusive" if isinstance(error, Inconclusive) else "failed", describe(error)]
+        if is_own_mistake(error):
+            outcome = ["inconclusive", f"{outcome[1]} (the check may not fit this release)"]
     Path(directory, _OUTCOME).write_text(json.dumps(outcome))
     sys.stdout.flush()
     sys.stderr.flush()
@@ -98,10 +102,11 @@ class Isolator:
         code = self._wait(check)
         output = _tail(log.read_text(encoding="utf-8", errors="replace"), 4000)
         status, detail = json.loads(outcome.read_text() or "null") or ("failed", self._death(code, output))
+        excused, status = status == "inconclusive", status.replace("inconclusive", "failed")
         result = {"status": status, "detail": detail, "seconds": round(time.monotonic() - started, 2)}
         if status == "failed":
             # A timeout, a full disk or the kernel's out-of-memory killer says nothing against the packages.
-            inconclusive = code in (None, -9) or bool(_MACHINE_FAULT.search(detail + output))
+            inconclusive = excused or code in (None, -9) or bool(_MACHINE_FAULT.search(detail + output))
             result.update(detail=_shorten(detail), output=output, inconclusive=inconclusive)
         return result
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from smoke.check import Arch, NotRun, require
 from smoke.elf import Code, Library
 from smoke.installed import Distribution, distributions, matches, present
-from smoke.subjects import WITH_KERNELS, subjects
+from smoke.subjects import WITH_KERNELS, cpu_helpers, subjects
 
 _NVIDIA = ("nvidia-cublas*", "nvidia-cudnn-cu*")
 
@@ -61,7 +61,9 @@ def verdict(inventory: dict[str, set[Code]], arch: Arch) -> str:
 
 def present_for(arch: Arch) -> str:
     inventory = _inventory()
-    if present("jax") and not present("torch"):
+    if "torch" in cpu_helpers():
+        inventory = {name: codes for name, codes in inventory.items() if codes or name not in ("torch", "torchvision")}
+    if present("jax") and not present("torch") and "jax" not in cpu_helpers():
         require(present("jax-cuda*") or inventory.get("jaxlib"), "jax has no CUDA plugin; install jax[cuda12]")
     if not any(distribution.libraries for distribution in subjects()):
         inventory = {name: codes for name, codes in inventory.items() if codes or name == "torch"}

@@ -7,6 +7,8 @@ import re
 import shutil
 import subprocess
 
+from smoke.check import require
+
 
 def path() -> str | None:
     """The one that torch would pick."""
@@ -25,3 +27,11 @@ def version() -> str | None:
         return None
     match = re.search(r"release (\d+\.\d+)", said)
     return match[1] if match else None
+
+
+def flashinfer_toolchain() -> str:
+    """FlashInfer compiles its kernels at first use. Without the tools, vllm dies at start-up or goes without them."""
+    tools = {"nvcc": version(), "c++": shutil.which(os.environ.get("CXX", "c++")), "ninja": shutil.which("ninja")}
+    missing = [name for name, found in tools.items() if not found]
+    require(not missing, f"FlashInfer needs {', '.join(missing)} at run time; install that, or flashinfer-jit-cache")
+    return f"nvcc {tools['nvcc']}, {tools['c++']} and ninja"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from typing import Callable, Iterator, Sequence
 
-from smoke import environment, extension, frameworks, jittor_ops, kernels, linkage, torch_ops, triton_ops
-from smoke.check import Arch, Check, on_each
+from smoke import environment, extension, frameworks, jittor_ops, kernels, linkage, nvcc, torch_ops, triton_ops
+from smoke.check import Arch, Check, NotRun, on_each
 from smoke.installed import present
-from smoke.subjects import modules_of, needs_torch, subjects
+from smoke.subjects import cpu_helpers, modules_of, needs_torch, subjects
 
 # Name, kernel, and the packages that it needs. "a|b" is either.
 _OPERATIONS: tuple[tuple[str, Callable[[str], str], str], ...] = (
@@ -47,6 +48,8 @@ def _installation(has_gpu: bool) -> Iterator[Check]:
             yield Check("extension-builder", extension.builder_imports)
     if present(*_TRITON) and sys.platform == "linux":
         yield Check("triton-toolchain", triton_ops.launcher_toolchain, uses_torch=False)
+    if present("flashinfer-python") and not present("flashinfer-jit-cache*"):
+        yield Check("flashinfer-toolchain", nvcc.flashinfer_toolchain, uses_torch=False)
 
 
 def _for_architecture(arch: Arch) -> Iterator[Check]:
@@ -64,9 +67,21 @@ def _operations(devices: tuple[str, ...], on_gpu: bool) -> Iterator[Check]:
     suffix = "" if on_gpu else ":cpu"
     for name, kernel, needs in _OPERATIONS:
         if all(present(*either.split("|")) for either in needs.split()):
-            yield Check(name + suffix, on_each, (kernel, devices), on_gpu, uses_torch="torch" in needs.split())
+            check = Check(name + suffix, on_each, (kernel, devices), on_gpu, uses_torch="torch" in needs.split())
+            yield _unless_for_cpu(check, needs.replace("|", " ").split()[0]) if on_gpu else check
     if present("torch"):
-        yield Check("all-reduce" + suffix, torch_ops.all_reduce, (devices if on_gpu else devices * 2,), on_gpu)
+        check = Check("all-reduce" + suffix, torch_ops.all_reduce, (devices if on_gpu else devices * 2,), on_gpu)
+        yield _unless_for_cpu(check, "torch") if on_gpu else check
+
+
+def _left_out(framework: str) -> str:
+    raise NotRun(f"this {framework} is installed for the CPU, beside another framework for the GPU")
+
+
+def _unless_for_cpu(check: Check, framework: str) -> Check:
+    if framework not in cpu_helpers():
+        return check
+    return replace(check, function=_left_out, arguments=(framework,), uses_torch=False)
 
 
 def _extension_launches(gpus: Sequence[Arch]) -> Iterator[Check]:
@@ -91,5 +106,5 @@ def plan(archs: Sequence[Arch], gpus: Sequence[Arch]) -> list[Check]:
     checks += _operations(("cpu",), on_gpu=False)
     checks += _operations(devices_of(gpus), on_gpu=True)
     if present("torch"):
-        checks += _extension_launches(gpus)
+        checks += (_unless_for_cpu(check, "torch") for check in _extension_launches(gpus))
     return checks

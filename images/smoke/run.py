@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Callable, Iterator
+from unittest.mock import patch
 
-from smoke import custom, hardware, jittor_ops, nvcc
+from smoke import control, custom, hardware, jittor_ops, nvcc
 from smoke.check import Arch, Check, Failed
 from smoke.digest import checks_hash
 from smoke.installed import distributions, matches, present
@@ -42,7 +43,7 @@ def _scratch() -> Iterator[Path]:
         os.environ.update(TRITON_CACHE_DIR=f"{name}/triton", TORCHINDUCTOR_CACHE_DIR=f"{name}/inductor")
         os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", "")
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-        if not os.access(sysconfig.get_path("purelib"), os.W_OK):
+        if sys.dont_write_bytecode or not os.access(sysconfig.get_path("purelib"), os.W_OK):
             os.environ.setdefault("PYTHONPYCACHEPREFIX", f"{name}/bytecode")
             os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.chdir(name)
@@ -77,6 +78,19 @@ def _without_gpu(reason: str, required: bool) -> dict[str, Any]:
     return {**result, "status": "failed", "inconclusive": True} if required else result
 
 
+def _excuse(check: Check, isolator: Isolator, devices: int) -> str:
+    """Return why a check's failure is the machine's doing, or nothing if the controls do not show that."""
+    if check.needs_gpu:
+        bare = isolator.run(Check("control", control.bare_kernel, (devices,), uses_torch=False))
+        if bare["status"] != "passed":
+            return f"a bare kernel fails on this machine too: {bare['detail']}"
+    cleaned = control.without_stray_libraries()
+    with patch.dict(os.environ, cleaned):
+        if cleaned and isolator.run(check)["status"] == "passed":
+            return f"it passes without the libraries that {' and '.join(cleaned)} puts before the set's own"
+    return ""
+
+
 def _machine() -> dict[str, Any]:
     system = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
     return {
@@ -101,6 +115,9 @@ def run(request: Request, announce: Callable[[dict[str, Any]], None]) -> dict[st
         for check in _choose(request, archs, gpus):
             blocked = check.needs_gpu and not gpus
             outcome = _without_gpu(seen["absent"], request.require_gpu) if blocked else isolator.run(check)
+            if outcome["status"] == "failed" and not outcome["inconclusive"]:
+                excuse = _excuse(check, Isolator(directory, request.timeout), len(gpus))
+                outcome.update({"detail": f"{outcome['detail']} ({excuse})", "inconclusive": True} if excuse else {})
             if check.name == "import:torch" and outcome["status"] == "passed" and not gpus:
                 isolator.share_torch_import()
             arch = check.arch and str(check.arch)
@@ -114,5 +131,6 @@ def run(request: Request, announce: Callable[[dict[str, Any]], None]) -> dict[st
         "archs": [str(arch) for arch in archs],
         "hardware": seen["gpus"],
         "driver": seen["driver"],
+        **({"stand_in": True} if seen.get("stand_in") else {}),
         **_machine(),
     }

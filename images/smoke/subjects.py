@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from smoke.installed import Distribution, distributions, matches
+import re
+from functools import lru_cache
+
+from smoke.installed import Distribution, distributions, matches, present
 
 FRAMEWORKS = ("torch", "triton", "jax", "tensorflow", "cupy*", "jittor")
 
@@ -80,3 +83,28 @@ def modules_of(distribution: Distribution) -> list[str]:
 def needs_torch(distribution: Distribution) -> bool:
     """Whether torch is loaded first. An extension that was compiled here seldom declares that it needs it."""
     return distribution.name == "torch" or "torch" in distribution.requires or distribution.compiled_here
+
+
+def _reaches_gpus(framework: str) -> bool:
+    """Tell from the installed files whether a framework came with what it needs for NVIDIA's GPUs."""
+    own = distributions()[framework]
+    if framework == "torch":
+        return any("torch_cuda" in name for name in own.files)
+    if framework == "jax":
+        jaxlib = distributions().get("jaxlib")
+        return present("jax-cuda*") or bool(jaxlib and "cuda" in jaxlib.version)
+    # Only TensorFlow's CUDA extra brings both, of one major. Without them it would need a toolkit on the system.
+    config = own.info.parent / "tensorflow/python/platform/build_info.py"
+    built = re.search(r"cuda_version\W+(\d+)\.", config.read_text(encoding="utf-8")) if config.is_file() else None
+    majors = {
+        each.version.split(".")[0] for name, each in distributions().items() if name.startswith("nvidia-cuda-nvcc")
+    }
+    return bool(built and built[1] in majors)
+
+
+@lru_cache(maxsize=None)
+def cpu_helpers() -> list[str]:
+    """Return the frameworks that were installed for the CPU, beside another that is there for the GPU."""
+    installed = [name for name in ("torch", "jax", "tensorflow") if present(name)]
+    for_cpu = [name for name in installed if not _reaches_gpus(name)]
+    return for_cpu if for_cpu != installed or present("cupy*", "onnxruntime*-gpu") else []

@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from smoke.check import Arch, NotRun, compare, release, require
+from smoke.check import Arch, Inconclusive, NotRun, compare, describe, release, require
 
 # float32 allows for TF32, which cuDNN uses by default.
 TOLERANCE = {"float32": 5e-3, "float16": 1e-2, "bfloat16": 5e-2}
@@ -135,7 +135,7 @@ def compiled(device: str) -> str:
     try:
         function = torch.compile(_to_compile, backend=backend, fullgraph=True)
     except RuntimeError as error:
-        if re.search(r"not (yet )?supported", str(error)) and "Python" in str(error):
+        if re.search(r"not (yet )?supported", str(error)) and re.search("Python|Windows", str(error)):
             raise NotRun(str(error)) from error
         raise
     importlib.import_module("torch._inductor.compile_fx")
@@ -169,7 +169,18 @@ def all_reduce(devices: tuple[str, ...]) -> str:
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, "lo")
     on_cpu = devices[0] == "cpu"
-    method = "fork" if on_cpu else "spawn"
-    store = Path(tempfile.mkdtemp(dir="."), "store").resolve().as_uri()
-    torch.multiprocessing.start_processes(_reduce_as, (devices, store), nprocs=len(devices), start_method=method)
+
+    def reduce(ranks: tuple[str, ...]) -> None:
+        store = Path(tempfile.mkdtemp(dir="."), "store").resolve().as_uri()
+        method = "fork" if on_cpu else "spawn"
+        torch.multiprocessing.start_processes(_reduce_as, (ranks, store), nprocs=len(ranks), start_method=method)
+
+    try:
+        reduce(devices)
+    except Exception as error:
+        if on_cpu or len(devices) == 1:
+            raise
+        for device in devices:
+            reduce((device,))
+        raise Inconclusive(f"NCCL works on each GPU alone, and not between them: {describe(error)}") from None
     return f"{'Gloo' if on_cpu else 'NCCL'}, {len(devices)} rank(s)"

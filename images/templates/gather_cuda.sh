@@ -9,7 +9,7 @@ cuda=$(readlink -f /usr/local/cuda)
 
 # copy PATTERN DIRECTORY: each real file once, and every other name of it as a link beside it.
 copy() {
-  for path in $(find "$cuda/lib64/" /usr/lib /usr/include -maxdepth 2 -name "$1" ! -path '*/stubs/*' 2> /dev/null); do
+  for path in $(find "$cuda/lib64/" /usr/lib /usr/include -maxdepth 2 -name "$1" ! -name '*.alt.*' ! -path '*/stubs/*' 2> /dev/null); do
     real=$(readlink -f "$path")
     [ -f "$real" ] || continue
     [ -e "$2/${real##*/}" ] || cp "$real" "$2/"

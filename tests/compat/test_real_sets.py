@@ -43,3 +43,16 @@ def test_a_pin_outside_the_matrix_still_bounds_the_stack(matrix):
 
 def test_a_gpu_request_is_never_answered_with_a_release_for_the_cpu(matrix):
     assert envpin.resolve("jax", gpu="a100", driver="470", matrix=matrix).stack is None
+
+
+@pytest.mark.parametrize(("gpu", "doubted"), [("h100", False), ("b200", True), ("rtx5090", True)])
+def test_xformers_refuses_blackwell_and_is_not_said_to_run_there_from_ptx(gpu, doubted):
+    verdict = envpin.check(
+        ["torch==2.10.0", "xformers==0.0.35"], gpu=gpu, driver="580", platform="linux", python="3.12"
+    )
+    said = " ".join(finding.message for finding in verdict.findings)
+    assert (verdict.verdict, "refuses GPUs above 9.0" in said, "PTX" in said) == (
+        "unknown" if doubted else "works",
+        doubted,
+        False,
+    )

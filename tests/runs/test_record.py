@@ -18,7 +18,7 @@ from envpin.runs.outcomes import Inconclusive
 from envpin.runs.record import records_in
 from envpin.runs.scrub import scrub
 from envpin.runs.store import render
-from runs.made import A100, SET, result
+from runs.made import A100, SET, check, result
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -204,3 +204,44 @@ def test_format_1_with_toolkits_still_opens(loop):
 def test_a_result_of_schema_1_still_opens(loop):
     assert loop.cli("matrix", "record", FIXTURES / "result-schema-1.json").code == 0
     assert [(record.outcome, record.archs) for record in loop.records] == [("built", ("7.5", "8.0"))]
+
+
+@pytest.mark.parametrize("cell", [True, False])
+def test_a_failure_that_the_runs_own_driver_explains_condemns_no_set(loop, cell):
+    packages = {"torch": "2.0.1", "triton": "2.0.0", "numpy": "1.26.4", "setuptools": "69.5.1"}
+    fail = {"triton": "cuda:0: RuntimeError: Triton Error [CUDA]: device kernel image is invalid"}
+    documents = [result(packages, archs=["8.0"], gpus=[A100], driver="470.82.01", fail=fail) for _ in range(2)]
+    for document in documents:
+        document["checks"].append(check("torch-compile", "failed", fail["triton"], gpu=True))
+        for key in () if cell else ("cell", "lock", "stack", "runner", "base"):
+            del document[key]
+    assert [record["outcome"] for record in loop.record(*documents).json["added"]] == ["ran", "ran"]
+    assert loop.check("--driver", "470", packages={"torch": "2.0.1"})["verdict"] != "broken"
+    added = loop.fail_twice(packages, archs=["8.0"], gpus=[A100], driver="550.54", fail=fail).json["added"]
+    assert [record["outcome"] for record in added] == ["failed", "failed"]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+        "ncclUnhandledCudaError: Cuda failure 217 'peer access is not supported between these two devices'",
+        "transport/nvls.cc:254 NCCL WARN Cuda failure 1 'invalid argument'",
+        "cuDNN version incompatibility. Looks like your LD_LIBRARY_PATH contains incompatible version of cudnn",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'ldconfig'",
+        "RuntimeError: Windows not yet supported for torch.compile",
+    ],
+)
+def test_a_fault_of_the_machine_is_not_recorded(loop, said):
+    outcome = loop.fail_twice(archs=["8.0"], gpus=[A100], driver="550.54", fail={"matmul": f"cuda:0: {said}"})
+    assert (len(outcome.json["inconclusive"]), loop.records) == (2, [])
+
+
+@pytest.mark.parametrize(("more", "outcome"), [({}, "ran"), ({"jax-cuda12-plugin": "0.6.2"}, "failed")])
+def test_a_jax_for_the_cpu_beside_torch_is_no_failure(loop, more, outcome):
+    document = result({**SET, "jax": "0.6.2", "jaxlib": "0.6.2", **more}, archs=["8.0"], gpus=[A100], driver="550.54")
+    document["checks"].append(
+        check("jax", "failed", "cuda:0: RuntimeError: Unknown backend: 'gpu' requested", gpu=True)
+    )
+    assert [record["outcome"] for record in loop.record(document).json["added"]] == [outcome]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from envpin.compat.context import Context, describe, undecided
 from envpin.compat.vendor import vendors_of
-from envpin.model import PYPI, Arch, Build, Cause, Finding, Gpu
-from envpin.model.spans import within
+from envpin.model import PYPI, Arch, Build, Cause, Dotted, Finding, Gpu
+from envpin.model.spans import holds, within
 
 
 def spell(archs: Iterable[Arch]) -> str:
@@ -30,7 +30,8 @@ def alone(build: Build, context: Context) -> Iterator[Finding]:
         if build.ptxas and not any(context.cuda.compiles(ptxas, sm) for ptxas in build.ptxas):
             yield _ptxas_lacks(build, gpu, sm, context)
         elif runs_only_from_ptx(build, sm, context):
-            yield _from_ptx(build, gpu, sm, context)
+            if _toolkit_predates(build, sm, context) or not _refuses(build, sm, context):
+                yield _from_ptx(build, gpu, sm, context)
         elif build.cubin or build.ptx:
             if not any(context.cuda.runs_cubin(code, sm) for code in build.cubin or ()):
                 yield _no_kernels(build, gpu, sm, context)
@@ -39,6 +40,12 @@ def alone(build: Build, context: Context) -> Iterator[Finding]:
         elif build.cubin is None and build.confirmed and not _judged_otherwise(build, context):
             message = f"the kernels of {describe(build)} are not known"
             yield undecided(message, "Run `envpin smoke` on the machine.", build)
+
+
+def _refuses(build: Build, sm: Arch, context: Context) -> bool:
+    """Whether a rule says that the build does not serve this GPU. It then never hands the driver its PTX."""
+    own = (rule for rule in context.package(build).rules if within(build.version, rule.versions) and not rule.when)
+    return any(holds(Dotted.parse(str(sm)), rule.needs["gpu"]) is False for rule in own if "gpu" in rule.needs)
 
 
 def _toolkit_predates(build: Build, sm: Arch, context: Context) -> bool:

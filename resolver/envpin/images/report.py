@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     output: str = ""
     """The end of what a failed check printed."""
     inconclusive: bool = False
-    """It failed by a timeout, a full disk, want of memory or an absent GPU, which is no evidence against the set."""
+    """It failed by a fault of the machine or of the check itself, which is no evidence against the set."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,11 @@ class SmokeReport:
     def level(self, arch: str) -> Level | None:
         """`None` if a check failed, if only some were chosen, or if none showed kernels for the architecture."""
         checks = self.checks_for(arch)
-        if self.document["partial"] or any(check.status == "failed" for check in checks):
+        if (
+            self.document["partial"]
+            or self.document.get("stand_in")
+            or any(check.status == "failed" for check in checks)
+        ):
             return None
         passed = [check for check in checks if check.status == "passed" and not check.name.startswith("file:")]
         if any(gpu["arch"] == arch for gpu in self.document["hardware"]) and any(check.needs_gpu for check in passed):

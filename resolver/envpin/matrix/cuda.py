@@ -111,7 +111,7 @@ class Cuda:
         row = self._targets.get(gpu, {})
         if code[:2] == gpu[:2] or row.get("same_as") == f"{code.major}.{code.minor}":
             return True
-        apart = row.get("own_code") or self._targets.get(code, {}).get("own_code")
+        apart = row.get("own_code") or self._targets.get(Arch(code.major, code.minor), {}).get("own_code")
         return code.suffix != "a" and not apart and code.major == gpu.major and code.minor < gpu.minor
 
     def runs_ptx(self, code: Arch, gpu: Arch) -> bool:

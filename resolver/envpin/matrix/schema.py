@@ -190,6 +190,14 @@ SCHEMAS: Mapping[str, Table] = {
             "prebuilt": [_PREBUILT],
         }
     ),
+    "machine-faults.toml": Table(
+        {
+            **_HEAD,
+            "fault": [
+                Table({**_SOURCED, "what": _TEXT, "phrases": _each(_like(".{8,}", "a phrase"))}, "what phrases source")
+            ],
+        }
+    ),
     "learned": Table({**_HEAD, "rule": [_RULE]}),
     "cuda.toml": Table(
         {

@@ -31,6 +31,7 @@ _BY_CHECK = {
     "kernels": Cause.ARCH_NOT_IN_BUILD,
     "symbols": Cause.TORCH_ABI_MISMATCH,
     "triton-toolchain": Cause.TOOLCHAIN_MISSING,
+    "flashinfer-toolchain": Cause.TOOLCHAIN_MISSING,
     "pip-check": Cause.PACKAGE_VERSION_CONFLICT,
     "libraries": Cause.CUDA_LIBRARY_MISMATCH,
 }
@@ -42,11 +43,19 @@ class Blame(NamedTuple):
     """False for trouble with the network, the disk, the daemon or the machine, which is retried and never recorded."""
 
 
+def machine_fault(log: str, matrix: Matrix) -> str:
+    """Return what is wrong with the machine, if `machine-faults.toml` knows the log's words."""
+    rows = (row for document in matrix.documents("machine-faults.toml") for row in document.get("fault", ()))
+    return next((row["what"] for row in rows if any(phrase in log for phrase in row["phrases"])), "")
+
+
 def blame(check: Check, matrix: Matrix) -> Blame:
     log = f"{check.output}\n{check.detail}"
     named = name_cause(log, matrix)
     if named and (named.outside or named.cause in _OF_THE_MACHINE):
         return Blame(named.cause, counts=False)
+    if machine_fault(log, matrix):
+        return Blame(UNNAMED, counts=False)
     # A process that exits without a word could not write one, which is how a full disk looks from inside.
     if outside_fault(log) or (not check.output.strip() and _BARE_EXIT.fullmatch(check.detail)):
         return Blame(UNNAMED, counts=False)

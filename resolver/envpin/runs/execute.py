@@ -109,7 +109,7 @@ class Executor:
     def _attempt(self, cell: Cell, runs: list[Run], progress: Progress) -> None:
         with scratch() as directory, ExitStack() as cleanup:
             progress("locking")
-            placed, locked = self._lock(cell, directory)
+            placed, locked = lock_cell(self.cells, self.runner, cell, directory)
             archs = [arch_key(gpu) for gpu in placed.gpus]
             progress("installing")
             try:
@@ -125,25 +125,6 @@ class Executor:
                 if report.failed and shutil.disk_usage(directory).free < GB:
                     raise OutsideError("a check failed while the disk was all but full", "Free some space.")
                 runs.append(self._keep(report.to_json(), placed, locked))
-
-    def _lock(self, cell: Cell, directory: Path) -> tuple[Placed, Locked]:
-        try:
-            placed = self.cells.place(cell)
-        except InputError as error:
-            raise _NoLock(error.message) from None
-        pinned = {pin.name: pin.requirement for pin in cell.pins}
-        # `resolve` also answers with companions, such as NumPy, which no metadata brings into a lock.
-        beside = (name for build in placed.stack.builds for name in placed.matrix.package_of(build).companions)
-        unpinned = [name for name in beside if name not in pinned and placed.stack.get(name) and not cell.project]
-        project = Project.from_requirements([*pinned.values(), *unpinned])
-        if cell.project:
-            project = replace(
-                self.cells.project, dependencies=[*self.cells.project.dependencies, *project.dependencies]
-            )
-        made = lock_project(project, self.runner.target(placed), placed.matrix, options_for(cell), directory)
-        if made.lock is None:
-            raise _NoLock("; ".join(finding.message for finding in errors_in(made.resolution.findings)))
-        return placed, Locked(cell, project, made.lock, made.resolution, directory)
 
     def _keep(self, report: dict[str, Any], placed: Placed, locked: Locked) -> Run:
         """An inconclusive run is kept for people to read, under a name that `matrix record` passes over."""
@@ -168,6 +149,24 @@ class Executor:
         path = inside(self.results, f"{_stem(cell)}@{result.when.replace(':', '')}-{result.run[:8]}.json")
         write_atomic(path, text)
         return Run(path, records)
+
+
+def lock_cell(cells: Cells, runner: Runner, cell: Cell, directory: Path) -> tuple[Placed, Locked]:
+    try:
+        placed = cells.place(cell)
+    except InputError as error:
+        raise _NoLock(error.message) from None
+    pinned = {pin.name: pin.requirement for pin in cell.pins}
+    # `resolve` also answers with companions, such as NumPy, which no metadata brings into a lock.
+    beside = (name for build in placed.stack.builds for name in placed.matrix.package_of(build).companions)
+    unpinned = [name for name in beside if name not in pinned and placed.stack.get(name) and not cell.project]
+    project = Project.from_requirements([*pinned.values(), *unpinned])
+    if cell.project:
+        project = replace(cells.project, dependencies=[*cells.project.dependencies, *project.dependencies])
+    made = lock_project(project, runner.target(placed), placed.matrix, options_for(cell), directory)
+    if made.lock is None:
+        raise _NoLock("; ".join(finding.message for finding in errors_in(made.resolution.findings)))
+    return placed, Locked(cell, project, made.lock, made.resolution, directory)
 
 
 def _settled(runs: list[Run]) -> bool:

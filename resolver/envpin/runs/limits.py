@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from envpin.compat.judge import Judge
 from envpin.matrix.store import Matrix
-from envpin.model import Arch, Gpu, Target
+from envpin.model import Arch, Dotted, Gpu, Target
+from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version
 from envpin.runs.result import Check, Result
 
@@ -13,7 +14,7 @@ _ALSO_USED_BY = {"triton": ("torch-compile",)}
 
 
 def without_known_limits(result: Result, matrix: Matrix) -> Result:
-    """Such failed checks become `not-run`. One is an optional package's, on a GPU that it is known to serve badly."""
+    """Such failed checks become `not-run`. One is of a package that nobody asked for and that cannot serve the GPU."""
     checks = (
         check._replace(status="not-run") if _expected(check, result, matrix) else check for check in result.checks
     )
@@ -27,16 +28,36 @@ def _expected(check: Check, result: Result, matrix: Matrix) -> bool:
     if check.name.partition(":")[0] in _USE_THE_MACHINES_NVCC and result.runner != "docker":
         return True
     asked = {pin.name for pin in result.cell.pins} if result.cell else set()
-    for name in result.packages.keys() - asked:
-        if check.name.startswith((name, *_ALSO_USED_BY.get(name, ()))):
-            return all(_limited(name, arch, result, matrix) for arch in archs)
-    return False
+    used = [
+        name for name in result.packages.keys() - asked if check.name.startswith((name, *_ALSO_USED_BY.get(name, ())))
+    ]
+    if check.needs_gpu and any(_lacks_gpu_extra(name, result, matrix) for name in used):
+        return True
+    return any(all(_limited(name, arch, check, result, matrix) for arch in archs) for name in used)
 
 
-def _limited(name: str, arch: str, result: Result, matrix: Matrix) -> bool:
+def _lacks_gpu_extra(name: str, result: Result, matrix: Matrix) -> bool:
+    """Tell whether a package such as jax came without the extra that brings its GPU support."""
+    package = matrix.package(name)
+    builds = package.builds_of(parse_version(result.packages[name]), result.platform) if package else ()
+    extras = [
+        {name_of(text) for text in build.requires if build.extra in text.partition(";")[2].replace("_", "-")}
+        for build in builds
+        if build.extra
+    ]
+    return bool(extras) and not any(needed <= result.packages.keys() for needed in extras)
+
+
+def _limited(name: str, arch: str, check: Check, result: Result, matrix: Matrix) -> bool:
+    """Tell whether the judge warns of this package on the run's own machine. A driver matters only on a GPU."""
     package = matrix.package(name)
     if not package or not package.optional:
         return False
-    judge = Judge(Target((Gpu(arch, sm=Arch.parse(arch)),), platform=result.platform), matrix)
+    driver = Dotted.parse(result.driver) if result.driver and check.needs_gpu else None
+    gpus = (Gpu(arch, sm=Arch.parse(arch)),)
+    judge = Judge(Target(gpus, driver=driver, python=Dotted.parse(result.python), platform=result.platform), matrix)
     builds = package.builds_of(parse_version(result.packages[name]), result.platform)
-    return any(finding.severity == "warning" for build in builds for finding in judge.alone(build))
+    findings = (
+        finding for build in builds if build.serves(Dotted.parse(result.python)) for finding in judge.alone(build)
+    )
+    return any(finding.severity == "warning" and not finding.missing for finding in findings)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell, Pin
 from envpin.model.evidence import ANY_ARCH, Record, shows_kernels, split_key
-from envpin.runs.causes import OF_THE_HARDWARE, UNNAMED, blame
+from envpin.runs.causes import OF_THE_HARDWARE, UNNAMED, blame, machine_fault
 from envpin.runs.limits import without_known_limits
 from envpin.runs.result import INSTALL, Check, Result, digest
 from envpin.runs.scrub import one_line, scrub
@@ -28,15 +28,19 @@ class OwnCheckFailed(Inconclusive):
 
 
 def records_of(result: Result, matrix: Matrix) -> list[Record]:
+    if result.stand_in:
+        raise Inconclusive("it ran against a stand-in for the driver")
     if result.partial:
         raise Inconclusive("only some of the checks were run")
     result = without_known_limits(result, matrix)
     for check in result.failures:
         cause, counts = blame(check, matrix)
         if not counts or (check.name == "pip-check" and not result.cell):
-            if check.name.startswith("file:") and not check.inconclusive and cause == UNNAMED:
+            known = machine_fault(f"{check.output}\n{check.detail}", matrix)
+            if check.name.startswith("file:") and not (check.inconclusive or known) and cause == UNNAMED:
                 raise OwnCheckFailed(f"{check.name}: {one_line(check.detail, 200)} (this counts against no set)")
-            raise Inconclusive(f"{check.name} failed for a reason outside the set: {one_line(check.detail, 200)}")
+            why = one_line(check.detail, 200) + (known and f" ({known})")
+            raise Inconclusive(f"{check.name} failed for a reason outside the set: {why}")
     head = _head(result, matrix)
     general = [check for check in result.failures if not check.arch and not check.needs_gpu]
     records = _general_failure(head, general, result, matrix) if general else _by_architecture(head, result, matrix)

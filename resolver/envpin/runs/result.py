@@ -64,6 +64,7 @@ class Result(NamedTuple):
     runner: str = "smoke"
     base: str = ""
     nvcc: str = ""
+    stand_in: bool = False
 
     @property
     def failures(self) -> list[Check]:
@@ -102,6 +103,7 @@ def parse_result(document: object) -> Result:
         checks=tuple(_check(row) for row in _rows(document, "checks")),
         checks_hash=_like(document, "checks_hash", "[0-9a-f]{16,64}")[:16],
         partial=_value(document, "partial", bool, False),
+        stand_in=_value(document, "stand_in", bool, False),
         nvcc=_like(document, "nvcc", r"(\d\d?\.\d\d?)?", ""),
     )
     if "cell" in document:
