@@ -15,6 +15,8 @@ _DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid)\.so")
 _ESSENTIAL = re.compile(
     r"lib(cu(dart|blas(Lt)?|dnn|fft|rand|solver|sparse)|nvrtc|nvJitLink|nccl|(torch|c10)(_\w+)?)\.so"
 )
+# A module that only binds one of these, as CuPy's do, loads on request. If the package's import needs it, that fails.
+_OPTIONAL_BINDING = re.compile(r"(nccl|cudnn)\.(cpython|abi3)")
 _TORCH_LIBRARY = re.compile(r"lib(torch(_\w+)?|c10(_\w+)?)\.so")
 _TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(2at|3c10|4c10d|5torch|6caffe2)|aoti_torch_|torch_|THP")
 
@@ -61,7 +63,8 @@ def libraries() -> str:
     faults, optional = [], set()
     for distribution in binary:
         for file, name in _missing_libraries(distribution, shipped):
-            if _ESSENTIAL.match(name) or (distribution.source and distribution.compiled_here):
+            essential = _ESSENTIAL.match(name) and not _OPTIONAL_BINDING.match(file)
+            if essential or (distribution.source and distribution.compiled_here):
                 faults.append(f"{distribution.name}'s {file} needs {name}")
             else:
                 optional.add(name)

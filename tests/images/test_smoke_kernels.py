@@ -203,6 +203,19 @@ def test_broken_installations_fail(cli, env, tmp_path):
 
 
 @linux_with_gcc
+@pytest.mark.parametrize(
+    ("module", "library", "status"),
+    [("nccl", "libnccl.so.1", "passed"), ("cudnn", "libcudnn.so.1", "passed"), ("core", "libnccl.so.1", "failed")],
+)
+def test_a_binding_that_loads_on_request_may_lack_its_library(cli, env, tmp_path, module, library, status):
+    site = install(env, "cupy-cuda12x", {f"cupy/{module}.abi3.so": ""})
+    gcc(tmp_path / "absent.so", "void f(void) {}", f"-Wl,-soname,{library}")
+    gcc(site / f"cupy/{module}.abi3.so", "void f(void); void g(void) { f(); }", tmp_path / "absent.so")
+    check = by_name(cli("smoke", "--venv", env, "--only=libraries", "--json"))["libraries"]
+    assert check["status"] == status and library in check["detail"]
+
+
+@linux_with_gcc
 @pytest.mark.parametrize(("source", "status"), [("int f;", "passed"), ("extern int g; int *f = &g;", "failed")])
 def test_a_library_of_operators_must_link_but_need_not_be_a_module(cli, env, source, status):
     site = install(env, "torch", {"torch/__init__.py": "", "torch/lib/libc10.so": ""})
