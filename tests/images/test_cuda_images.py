@@ -16,6 +16,7 @@ from envpin.images.catalog import Catalog
 from envpin.images.launch import run_line
 from envpin.images.rebase import rebased
 from envpin.images.remarks import remarks
+from envpin.matrix.store import Matrix
 from images.test_dockerfile import EXTENSION, TORCH, stage, wheel
 from images.test_engine import base, needs_engine, output, tag  # noqa: F401
 
@@ -55,6 +56,13 @@ def test_another_frameworks_nvcc_does_not_serve_tensorflow(render):
 def test_each_row_states_the_cudnn_of_its_tag(matrix):
     for row in Catalog(matrix).toolkits:
         assert row.cudnn == (re.search(r"-cudnn(\d?)-", row.image)[1] or "9")
+
+
+def test_a_base_matrix_that_states_no_cudnn_or_libraries_still_serves(write):
+    rows = 'rows = [{ version = "12.1", gcc = 11, image = "mirror.example/cuda:12.1.1-cudnn8-devel-ubuntu22.04" }]'
+    catalog = Catalog(Matrix([write({"images.toml": f"format = 1\n[cuda]\n{rows}"})]))
+    assert [(str(image.version), image.cudnn) for image in catalog.toolkits] == [("12.1", "8")]
+    assert "libcudnn" in catalog.setting("cuda", "loads") and "flashinfer-python" in catalog.needing_toolkit("always")
 
 
 def test_jittor_gets_cudnn_8_or_a_warning(render):

@@ -281,3 +281,14 @@ def test_no_command_lets_a_secret_out(world, monkeypatch, tmp_path, docker):
         engine.remove(tag)
         assert imported.code == 0, imported.stderr
         assert [mark for mark in (*marks, "=envpin:") if mark.encode() in whole] == []
+
+
+def test_a_lock_without_the_query_takes_it_from_the_project(world, monkeypatch):
+    """As locks of format 1 may be written."""
+    name, content = wheel("sauce", "1.0")
+    world.index.contents[f"/{name}?token={TOKEN}"] = content
+    monkeypatch.setenv("CODE", TOKEN)
+    world.lock(f"sauce @ {world.index.url}/{name}?token=${{CODE}}")
+    world.write({name: text.replace(b"?token=${CODE}", b"") for name, text in world.files().items()}, world.out)
+    synced = world.sync()
+    assert world.python("import sauce; print(sauce.__version__)") == "1.0", synced.err

@@ -56,9 +56,10 @@ class Catalog:
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
         self._documents = matrix.documents("images.toml")
+        (self._bundled,) = matrix.bundled_documents("images.toml")
 
     def setting(self, table: str, key: str) -> Any:
-        for document in reversed(self._documents):
+        for document in reversed([self._bundled, *self._documents]):
             if key in document.get(table, {}):
                 return document[table][key]
         raise InputError(f"images.toml has no {table}.{key}", "Check --matrix, or reinstall envpin.")
@@ -76,10 +77,11 @@ class Catalog:
 
     @property
     def toolkits(self) -> list[CudaImage]:
-        """Oldest first."""
+        """Oldest first. A row that states no cuDNN has that of the bundled row with the same tag."""
+        known = {_tag(row): row["cudnn"] for row in self._bundled["cuda"]["rows"]}
         rows = {str(row["version"]): row for row in self._rows("cuda", "version", "gcc", "image")}
         return sorted(
-            CudaImage(Dotted.parse(key), int(row["gcc"]), _pinned(row), str(row.get("cudnn", "")))
+            CudaImage(Dotted.parse(key), int(row["gcc"]), _pinned(row), str(row.get("cudnn", known.get(_tag(row), ""))))
             for key, row in rows.items()
         )
 
@@ -94,7 +96,7 @@ class Catalog:
 
     def needing_toolkit(self, when: str) -> set[str]:
         """Return the Python packages that compile CUDA code as they run, `always` or `unless-in-wheels` has nvcc."""
-        rows = self._rows("system", "packages")
+        rows = [*self._bundled["system"]["rows"], *self._rows("system", "packages")]
         return {name for row in rows if row.get("toolkit") == when for name in words(row["packages"])}
 
     def system_packages(self, names: Iterable[str], when: str = "run") -> set[str]:
@@ -106,6 +108,10 @@ class Catalog:
             packages = filter(None, map(self._matrix.package, wanted & self._matrix.names))
             found.update(name for package in packages for name in package.system_packages)
         return found
+
+
+def _tag(row: dict[str, Any]) -> str:
+    return str(row["image"]).partition("@")[0].rpartition(":")[2]
 
 
 def _pinned(row: dict[str, Any]) -> str:

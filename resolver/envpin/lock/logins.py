@@ -12,7 +12,7 @@ from envpin.errors import InputError
 from envpin.indexes import public_url
 from envpin.lock.model import LockedPackage
 from envpin.lock.settings import Settings
-from envpin.lock.urls import host_of, is_url, without_credentials
+from envpin.lock.urls import host_of, is_url, without_credentials, without_login
 from envpin.project.model import Index
 from envpin.project.read import read_project
 from envpin.util.variables import expand
@@ -31,7 +31,8 @@ class Logins:
                 with suppress(InputError):
                     project = read_project(path, code=False)
                     self._indexes += project.indexes
-                    self._links.update({without_credentials(link.location): link.location for link in project.links})
+                    for spell in (without_login, without_credentials):  # Older locks name no variable.
+                        self._links.update({spell(link.location): link.location for link in project.links})
 
     def index(self, url: str, role: str) -> Index:
         """With its credentials, or with the name by which uv looks them up."""

@@ -85,6 +85,10 @@ class Matrix:
             self._documents[relative] = [self._document(path, kind) for path in paths if path.is_file()]
         return self._documents[relative]
 
+    def bundled_documents(self, relative: str) -> list[dict[str, Any]]:
+        """A file as envpin ships it, for the facts that a base matrix from an earlier release lacks."""
+        return Matrix([bundled("matrix")]).documents(relative)
+
     @staticmethod
     def _document(path: Path, kind: str) -> dict[str, Any]:
         return compiled([path], "document", lambda: _checked_document(path, kind))

@@ -45,7 +45,8 @@ class Blame(NamedTuple):
 
 def machine_fault(log: str, matrix: Matrix) -> str:
     """Return what is wrong with the machine, if `machine-faults.toml` knows the log's words."""
-    rows = (row for document in matrix.documents("machine-faults.toml") for row in document.get("fault", ()))
+    documents = [*matrix.documents("machine-faults.toml"), *matrix.bundled_documents("machine-faults.toml")]
+    rows = (row for document in documents for row in document.get("fault", ()))
     return next((row["what"] for row in rows if any(phrase in log for phrase in row["phrases"])), "")
 
 
