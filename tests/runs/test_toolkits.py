@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from envpin.errors import OutsideError
-from envpin.images.toolkit import choose_toolkit
+from envpin.images.toolkit import Needs
 from envpin.matrix.store import Matrix
 from envpin.model import Dotted
 from envpin.model.cell import Cell
@@ -60,7 +60,7 @@ def test_resolve_names_the_proven_toolkit_or_claims_no_proof(loop):
 def test_an_image_gets_the_proven_toolkit(loop):
     loop.record(jittor("12.4"))
     placed = place("jittor-1.3.9.14_py3.11")
-    toolkit = choose_toolkit(placed.stack, placed.target, placed.matrix, to_build=False, to_run=False)
+    toolkit = Needs(placed.stack, {}, placed.target, placed.matrix).toolkit(to_build=False, to_run=False)
     assert str(toolkit.source.version) == "12.4"
 
 
@@ -86,7 +86,7 @@ def test_a_toolkit_that_the_judge_rejects_is_tried_all_the_same(loop):
     placed = place("jittor-1.3.8.5_py3.11_nvcc12.2")
     assert [str(gpu.sm) for gpu in placed.gpus] == ["8.0"]
     target = replace(placed.target, nvcc=Dotted.parse("12.2"))
-    toolkit = choose_toolkit(placed.stack, target, placed.matrix, to_build=False, to_run=True, insist=True)
+    toolkit = Needs(placed.stack, {}, target, placed.matrix).toolkit(to_build=False, to_run=True, insist=True)
     assert (str(toolkit.source.version), toolkit.at_run_time) == ("12.2", True)
 
 
