@@ -12,10 +12,10 @@ import pytest
 import tomlkit
 
 from envpin.lock.store import read_lock
-from envpin.paths import bundled
 from lock.fake_index import Server, wheel
 
 PYTHON = "{}.{}".format(*sys.version_info)
+FROZEN = Path(__file__).parents[1] / "snapshots/matrix"
 OLD, NEW = "5.0 6.0 7.0 7.5", "7.0 7.5 8.0 8.6 9.0"
 # version, upload date, CUDA, kernels, NumPy ABI, torchvision
 RELEASES = [
@@ -47,8 +47,8 @@ def _rows():
 def small_matrix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matrix")
     for name in ("matrix.toml", "gpus.toml", "cuda.toml", "build-tools.toml", "images.toml"):
-        shutil.copy(bundled("matrix") / name, folder)
-    for path in bundled("matrix").glob("*/local-extension.toml"):
+        shutil.copy(FROZEN / name, folder)
+    for path in FROZEN.glob("*/local-extension.toml"):
         (folder / path.parent.name).mkdir(exist_ok=True)
         shutil.copy(path, folder / path.parent.name)
     documents = {

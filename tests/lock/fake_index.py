@@ -1,6 +1,7 @@
 """A loopback package server: PyPI's JSON pages under /simple, and PyTorch's HTML ones under /whl/VARIANT."""
 
 import base64
+import gzip
 import hashlib
 import inspect
 import io
@@ -63,12 +64,12 @@ def sdist(name, version, requires=(), more=None, **options):
         **(more or {}),
     }
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, text in members.items():
             member = tarfile.TarInfo(f"{stem}/{path}")
             member.size = len(text.encode())
             archive.addfile(member, io.BytesIO(text.encode()))
-    return f"{stem}.tar.gz", buffer.getvalue()
+    return f"{stem}.tar.gz", gzip.compress(buffer.getvalue(), compresslevel=0, mtime=0)
 
 
 class Server(ThreadingHTTPServer):
