@@ -38,7 +38,7 @@ def run(path: Path) -> Run:
 
 
 def fillers() -> dict[str, bytes]:
-    from envpin.files import read_toml
+    from envpin.util.files import read_toml
 
     rows = [row for path in sorted(ROOT.glob("matrix/signatures/*.toml")) for row in read_toml(path)["signature"]]
     words = sorted({word for row in rows for phrase in row["phrases"] for word in phrase.split() if word.islower()})
@@ -92,9 +92,9 @@ def accuracy() -> None:
 
     from envpin.diagnose.diagnosis import diagnose
     from envpin.diagnose.signatures import CODE_FAULTS
-    from envpin.files import read_toml
     from envpin.matrix.store import Matrix
     from envpin.matrix.targets import make_target
+    from envpin.util.files import read_toml
 
     matrix = Matrix.load()
     for path in filter(Path.exists, (ROOT.parent / "shared/cases/reports.toml", ROOT / "tests/diagnose/reports.toml")):

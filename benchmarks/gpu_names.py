@@ -10,7 +10,7 @@ RUNS = 9
 NAMES = ("a100", "rtx4090", "sm_86", "p4d.24xlarge", "NVIDIA A100-SXM4-40GB", "colab")
 PROBE = """
 import pathlib, sys, time
-from envpin.files import read_toml
+from envpin.util.files import read_toml
 from envpin.matrix.gpus import find_gpus
 documents = [read_toml(pathlib.Path(sys.argv[1]))]
 start = time.thread_time()

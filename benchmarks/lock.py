@@ -14,7 +14,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envpin.indexes import configured_indexes
+from envpin.index.config import configured_indexes
 
 TARGET = 1.5
 CASES = {

@@ -91,7 +91,7 @@ def soundness(scratch, environment):
     def grade(build, target):
         if build is None:
             return "no wheel"
-        errors = [finding for finding in Judge(target, matrix).alone(build) if finding.severity == "error"]
+        errors = [finding for finding in Judge(target, matrix).check_build(build) if finding.severity == "error"]
         return str(errors[0].cause) if errors else "sound"
 
     best = [envpin.resolve(target=target, prefer="newest", matrix=matrix).stack for _, target in machines]

@@ -19,10 +19,10 @@ from packaging.requirements import Requirement
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
 from envpin.model.evidence import Record
-from envpin.paths import bundled
 from envpin.runs import clock, store
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
+from envpin.util.paths import bundled
 
 RECORDS = 50_000
 TARGET_RATIO = 2

@@ -19,7 +19,7 @@ HARD = ["vllm", "torch==2.1.2 numpy transformers", "mmcv mmdet", "jax torch"]
 
 def grow(directory):
     """Two copies of the matrix: one with each release ten times, and one with each package ten times."""
-    from envpin.paths import bundled
+    from envpin.util.paths import bundled
 
     def tenfold(text):
         head, marker, rows = text.partition("[[build]]")

@@ -1,6 +1,6 @@
 import pytest
 
-from envpin.errors import redact
+from envpin.util.errors import redact
 from envpin.util.redact import holds_credential
 
 SECRET = "Zq81xwHunter2"

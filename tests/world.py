@@ -5,7 +5,7 @@ import shutil
 import tomlkit
 
 from envpin.matrix.store import Matrix
-from envpin.paths import bundled
+from envpin.util.paths import bundled
 
 
 def write(directory, relative, **keys):

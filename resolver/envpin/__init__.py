@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from envpin.errors import EnvpinError, InputError, OutsideError
+from envpin.util.errors import EnvpinError, InputError, OutsideError
 
 if TYPE_CHECKING:
     from envpin.api import check, resolve

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 
-from envpin.errors import InputError
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
 from envpin.model import Cause, Finding, Resolution, Target, Verdict
 from envpin.model.requirements import name_of, parse_typed
+from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
     from envpin.project.pins import Pins

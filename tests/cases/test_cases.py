@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from envpin.files import read_toml
+from envpin.util.files import read_toml
 
 KINDS = {kind: cases for kind, cases in read_toml(Path(__file__).with_name("cases.toml")).items() if kind != "format"}
 CASES = [pytest.param(case, id=f"{kind}/{name}") for kind, cases in KINDS.items() for name, case in cases.items()]

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import envpin
-from envpin.files import read_toml
 from envpin.matrix.store import Matrix
+from envpin.util.files import read_toml
 
 REPORTS = Path(__file__).resolve().parents[3] / "shared" / "cases" / "reports.toml"
 

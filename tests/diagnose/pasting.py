@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from envpin.files import read_toml
+from envpin.util.files import read_toml
 
 SHARED = Path(__file__).parents[3] / "shared" / "cases" / "reports.toml"
 FURTHER = Path(__file__).with_name("reports.toml")

@@ -9,8 +9,8 @@ from diagnose.pasting import FURTHER, cases
 from envpin.diagnose import reader
 from envpin.diagnose.classify import name_cause
 from envpin.diagnose.diagnosis import diagnose
-from envpin.errors import InputError
 from envpin.matrix.store import Matrix
+from envpin.util.errors import InputError
 
 ERROR = "RuntimeError: Numpy is not available"
 

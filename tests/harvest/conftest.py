@@ -1,7 +1,7 @@
 import pytest
 
-from envpin.files import read_toml
-from envpin.harvest import remote
+from envpin.index import remote
+from envpin.util.files import read_toml
 from harvest.made import Index
 
 

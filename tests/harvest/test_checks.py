@@ -1,6 +1,6 @@
 import pytest
 
-from envpin.harvest.binary import CorruptError
+from envpin.binary.reader import CorruptError
 from envpin.harvest.checks import import_checks
 
 MODULES = {"mmcv": "mmcv mmcv-full", "numpy": "numpy", "torch": "torch"}

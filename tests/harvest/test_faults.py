@@ -7,8 +7,8 @@ from email.utils import formatdate
 
 import pytest
 
-from envpin.files import read_toml
-from envpin.harvest import remote
+from envpin.index import remote
+from envpin.util.files import read_toml
 from harvest import made
 
 FIRST, SECOND = (f"ours-{version}-cp312-cp312-manylinux_2_17_x86_64.whl" for version in ("1.0", "2.0"))

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from envpin.harvest import fatbin
-from envpin.harvest.binary import CorruptError
-from envpin.harvest.elf import Elf, Symbols
-from envpin.harvest.pe import Pe
-from envpin.harvest.symbols import is_torch_symbol, uses_cxx11_abi
+from envpin.binary import fatbin
+from envpin.binary.elf import Elf, Symbols
+from envpin.binary.pe import Pe
+from envpin.binary.reader import CorruptError
+from envpin.binary.symbols import is_torch_symbol, uses_cxx11_abi
 from harvest import made
 
 

@@ -4,9 +4,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envpin.files import read_toml
 from envpin.harvest.recipes import Recipes
-from envpin.paths import bundled
+from envpin.util.files import read_toml
+from envpin.util.paths import bundled
 
 MATRIX = bundled("matrix")
 

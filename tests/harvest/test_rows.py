@@ -4,7 +4,7 @@ import hashlib
 import random
 import zipfile
 
-from envpin.files import read_toml
+from envpin.util.files import read_toml
 from harvest import made
 
 LINUX = "cp312-cp312-manylinux_2_17_x86_64.whl"

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from envpin.errors import InputError
 from envpin.host import smi_text
 from envpin.host.machine import detect_target
 from envpin.host.saved import read_target
 from envpin.host.toolchain import parse_banner
 from envpin.matrix.store import Matrix
+from envpin.util.errors import InputError
 from host.fakes import build_nvml, install_smi, write
 
 pytestmark = pytest.mark.skipif(bool(ctypes.util.find_library("nvidia-ml")), reason="a real driver would answer first")

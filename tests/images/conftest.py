@@ -7,17 +7,17 @@ from types import SimpleNamespace
 import pytest
 from packaging.requirements import Requirement
 
-from envpin.errors import OutsideError
 from envpin.images.context import write_context
 from envpin.images.recipe import ImageOptions, image_target, plan_image
-from envpin.lock.model import File, Lock, LockedPackage
+from envpin.lockfile.model import File, Lock, LockedPackage
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
-from envpin.paths import bundled
 from envpin.project.model import Project
 from envpin.project.read import read_project
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
+from envpin.util.errors import OutsideError
+from envpin.util.paths import bundled
 
 # The smoke kernels are a program of their own, not part of the envpin package.
 sys.path.append(str(bundled("images")))

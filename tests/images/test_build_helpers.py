@@ -7,10 +7,10 @@ import sys
 import certifi
 import pytest
 
-from envpin.errors import OutsideError
 from envpin.images.faults import BuildFailed, build_fault
 from envpin.images.settings import as_build_arguments, machine_settings
-from envpin.paths import bundled
+from envpin.util.errors import OutsideError
+from envpin.util.paths import bundled
 
 OWN_AUTHORITY = "-----BEGIN CERTIFICATE-----\nT1dO\n-----END CERTIFICATE-----\n"
 

@@ -5,15 +5,15 @@ import subprocess
 import pytest
 import yaml
 
-from envpin.errors import EnvpinError, InputError
 from envpin.images.catalog import Catalog
 from envpin.images.context import refresh_snapshot
 from envpin.images.dockerfile import quoted
 from envpin.images.rebase import rebased
 from envpin.images.recipe import image_target
-from envpin.lock.model import File, LockedPackage
+from envpin.lockfile.model import File, LockedPackage
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
+from envpin.util.errors import EnvpinError, InputError
 
 TORCH = "torch==2.6.0"
 EXTENSION = {

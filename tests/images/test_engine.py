@@ -21,10 +21,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from envpin.errors import OutsideError
 from envpin.images.base import LocalBase, make_base
 from envpin.images.engine import Engine
 from envpin.images.faults import BuildFailed
+from envpin.util.errors import OutsideError
 
 TARGET = ("--gpu", "a100", "--python", "3.11", "--pypi-only", "--base", "local")
 SECRET = "hunter2-not-for-layers"

@@ -6,7 +6,7 @@ import pytest
 from docker.utils import exclude_paths
 
 from envpin.images.context import files_to_send
-from envpin.images.remarks import left_out
+from envpin.images.notes import left_out
 from envpin.images.selection import ignore_patterns
 
 LOGIN = "https://me:hunter2@index.example/simple"

@@ -18,7 +18,7 @@ from smoke.elf import Code
 from smoke.kernels import verdict
 
 from envpin.images.smoke import checks_hash
-from envpin.paths import bundled
+from envpin.util.paths import bundled
 
 linux_with_gcc = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
 no_gpu = pytest.mark.skipif(bool(hardware.look()["gpus"]), reason="describes a machine without a GPU")

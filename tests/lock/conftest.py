@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from envpin.lock.store import read_lock
+from envpin.lockfile.store import read_lock
 from lock.fake_index import Server, wheel
 
 PYTHON = "{}.{}".format(*sys.version_info)

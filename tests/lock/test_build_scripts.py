@@ -27,7 +27,7 @@ def events(tmp_path, monkeypatch):
 
 
 def offer(world, events, place, readable):
-    """Offer a new package whose script leaves a mark, and return its name and the lines that ask for it."""
+    """Availability a new package whose script leaves a mark, and return its name and the lines that ask for it."""
     name = f"x{uuid.uuid4().hex[:8]}"
     script = f"open({str(events)!r}, 'a').write('RAN\\n')\n"
     if "git" in place:

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from packaging.pylock import Pylock
 
-from envpin.errors import InputError
-from envpin.files import read_toml
-from envpin.lock import store
+from envpin.lockfile import store
+from envpin.util.errors import InputError
+from envpin.util.files import read_toml
 from lock.fake_index import wheel
 
 FORMAT_1 = Path(__file__).parent / "format-1"

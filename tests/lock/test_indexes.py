@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from envpin.lock import web
+from envpin.index import http
 from lock.fake_index import source_tree, wheel
 
 
@@ -85,7 +85,7 @@ def test_an_unreachable_index_falls_back_to_pypi(world, monkeypatch, dead_url):
 
 
 def test_an_index_that_never_answers_is_given_up(world, monkeypatch):
-    monkeypatch.setattr(web, "PROBE_SECONDS", 0.2)
+    monkeypatch.setattr(http, "PROBE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("ENVPIN_PYTORCH_INDEX", f"http://127.0.0.1:{silent.getsockname()[1]}/whl")
         assert "no answer in" in world.lock("torch==2.2.2+cu121\n").messages

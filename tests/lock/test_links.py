@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import envpin
-from envpin.errors import InputError
 from envpin.images.context import files_to_send
-from envpin.paths import bundled
+from envpin.util.errors import InputError
+from envpin.util.paths import bundled
 from lock.conftest import PYTHON
 from lock.fake_index import sdist, wheel
 from runs.made import result

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from envpin.host.toolchain import parse_banner
-from envpin.lock.store import read_lock
+from envpin.lockfile.store import read_lock
 
 pytestmark = pytest.mark.network
 

@@ -17,7 +17,7 @@ from uv import find_uv_bin
 
 from envpin.cli.main import _command_names
 from envpin.images.engine import Engine
-from envpin.paths import bundled
+from envpin.util.paths import bundled
 from lock.conftest import PYTHON
 from lock.fake_index import source_tree, wheel
 from runs.made import result

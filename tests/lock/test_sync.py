@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from envpin.lock import interpreters
+from envpin.host import interpreters
 from lock.fake_index import sdist, source_tree, wheel
 
 RECORDS_ITS_BUILD = (

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from envpin.errors import InputError
-from envpin.files import read_toml
 from envpin.matrix.gpus import all_gpus, find_gpus, lint_gpus
+from envpin.util.errors import InputError
+from envpin.util.files import read_toml
 
 MATRIX = Path(__file__).parents[2] / "matrix"
 BUNDLED = read_toml(MATRIX / "gpus.toml")

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from envpin.files import read_toml
 from envpin.matrix.builds import cuda_of_variant
-from envpin.model import Dotted
+from envpin.model import PartialVersion
+from envpin.util.files import read_toml
 
 MATRIX = Path(__file__).parents[2] / "matrix"
 CUDA = read_toml(MATRIX / "cuda.toml")
 
 
 def number(value):
-    return Dotted.parse(str(value)).parts
+    return PartialVersion.parse(str(value)).parts
 
 
 def declared(name):

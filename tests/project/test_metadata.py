@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from envpin.errors import InputError
 from envpin.project.poetry import to_specifier
 from envpin.project.read import read_project
+from envpin.util.errors import InputError
 
 SHARED = Path(__file__).parents[2].parent / "shared" / "projects"
 

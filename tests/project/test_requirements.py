@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from envpin.errors import InputError
-from envpin.project.model import Index
+from envpin.index.model import Index
 from envpin.project.read import read_project
+from envpin.util.errors import InputError
 
 HASH = "sha256:" + "ab" * 32
 SAMPLE = f"""\

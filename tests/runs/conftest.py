@@ -1,6 +1,6 @@
 import pytest
 
-from envpin.paths import bundled
+from envpin.util.paths import bundled
 from runs.made import Loop
 
 

@@ -5,10 +5,10 @@ from contextlib import nullcontext
 import pytest
 from packaging.version import Version
 
-from envpin.errors import EnvpinError
 from envpin.model.evidence import Record
 from envpin.runs import bench, clock
 from envpin.runs.bisect import Bisection
+from envpin.util.errors import EnvpinError
 from runs.made import SET, result
 
 NUMPYS = ["1.26.4", "2.0.0", "2.0.1", "2.0.2", "2.1.0", "2.1.3", "2.2.0", "2.2.1", "2.2.6"]

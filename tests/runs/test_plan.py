@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from envpin.errors import InputError
 from envpin.model.cell import Cell, Pin
 from envpin.runs import clock
 from envpin.runs.coverage import Candidate, Coverage
 from envpin.runs.runners import image_tag
+from envpin.util.errors import InputError
 from runs.made import A100, SET, check, result
 
 SMALL = """

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from envpin.errors import InputError
 from envpin.matrix.evidence import lint_evidence, read_records, to_document
 from envpin.matrix.store import Matrix
 from envpin.runs.outcomes import Inconclusive
 from envpin.runs.record import records_in
 from envpin.runs.scrub import scrub
 from envpin.runs.store import render
+from envpin.util.errors import InputError
 from runs.made import A100, SET, check, result
 
 FIXTURES = Path(__file__).parent / "fixtures"

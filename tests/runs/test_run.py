@@ -8,12 +8,11 @@ from types import SimpleNamespace
 import pytest
 from packaging.requirements import Requirement
 
-from envpin.errors import OutsideError
 from envpin.images.engine import Image
 from envpin.images.faults import BuildFailed
 from envpin.images.report import SmokeReport
 from envpin.images.smoke import SmokeOptions, checks_hash
-from envpin.lock.model import File, Lock, LockedPackage, LockResult
+from envpin.lockfile.model import File, Lock, LockedPackage, LockResult
 from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.runs import clock, execute, runners
@@ -21,6 +20,7 @@ from envpin.runs.cells import Cells
 from envpin.runs.scratch import scratch
 from envpin.runs.settings import load_settings
 from envpin.solve.resolve import resolve
+from envpin.util.errors import OutsideError
 from runs.made import SET, check, result
 
 CELL = Cell.parse("torch-2.5.1_numpy-2.1.3_setuptools-75.1.0_py3.11")

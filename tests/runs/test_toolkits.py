@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from envpin.errors import OutsideError
 from envpin.images.toolkit import Needs
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 from envpin.model.cell import Cell
 from envpin.runs import runners
 from envpin.runs.cells import Cells
 from envpin.runs.settings import load_settings
+from envpin.util.errors import OutsideError
 from runs.made import check, result
 
 JITTOR = {"jittor": "1.3.9.14", "numpy": "1.26.4"}
@@ -85,13 +85,15 @@ def test_a_result_from_another_toolkit_than_the_cells_is_refused(loop):
 def test_a_toolkit_that_the_judge_rejects_is_tried_all_the_same(loop):
     placed = place("jittor-1.3.8.5_py3.11_nvcc12.2")
     assert [str(gpu.sm) for gpu in placed.gpus] == ["8.0"]
-    target = replace(placed.target, nvcc=Dotted.parse("12.2"))
+    target = replace(placed.target, nvcc=PartialVersion.parse("12.2"))
     toolkit = Needs(placed.stack, {}, target, placed.matrix).toolkit(to_build=False, to_run=True, insist=True)
     assert (str(toolkit.source.version), toolkit.at_run_time) == ("12.2", True)
 
 
 def test_the_venv_runner_needs_the_cells_toolkit(loop, monkeypatch):
     placed = place("jittor-1.3.9.14_py3.11_nvcc12.2")
-    monkeypatch.setattr(runners, "detect_target", lambda _: replace(placed.target, nvcc=Dotted.parse("12.4.131")))
+    monkeypatch.setattr(
+        runners, "detect_target", lambda _: replace(placed.target, nvcc=PartialVersion.parse("12.4.131"))
+    )
     with pytest.raises(OutsideError, match=r"needs nvcc 12\.2"):
         runners.VenvRunner(placed.matrix, 1).target(placed)

@@ -12,7 +12,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from envpin.matrix.store import Matrix
-from envpin.paths import bundled
+from envpin.util.paths import bundled
 
 TORCH = """format = 1
 [[build]]

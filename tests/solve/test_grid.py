@@ -12,12 +12,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 import envpin
-from envpin.files import read_toml
 from envpin.matrix.store import Matrix
-from envpin.model import Arch, Dotted, Gpu, Target
+from envpin.model import Arch, Gpu, PartialVersion, Target
 from envpin.model.requirements import parse_typed
-from envpin.paths import bundled
 from envpin.solve.resolve import Options, resolve
+from envpin.util.files import read_toml
+from envpin.util.paths import bundled
 
 DATA = bundled("matrix")
 CUDA = read_toml(DATA / "cuda.toml")
@@ -95,7 +95,7 @@ def matrix():
 def test_answers_are_sound_and_nothing_newer_is(matrix):
     answered = 0
     for sm, branch, python in grid():
-        target = Target((Gpu(sm, sm=Arch.parse(sm)),), Dotted.parse(str(branch)), Dotted.parse(python))
+        target = Target((Gpu(sm, sm=Arch.parse(sm)),), PartialVersion.parse(str(branch)), PartialVersion.parse(python))
         answer = resolve([parse_typed("torch")], target, matrix, Options(prefer="newest", explain=False))
         fitting = [
             Version(v) for v, wheel in WHEELS.items() if machine_exists(sm, branch) and sound(wheel, sm, branch, python)

@@ -59,8 +59,8 @@ def lock_for_image(args: Namespace, options: ImageOptions, out: Path | None) -> 
 def write_image_files(locked: Locked, options: ImageOptions, out: Path) -> tuple[list[Path], list[Finding]]:
     """The files, and what the user should know of them. Nothing is written if there is no lock."""
     from envpin.images.context import write_context
+    from envpin.images.notes import left_out, remarks
     from envpin.images.recipe import plan_image
-    from envpin.images.remarks import left_out, remarks
 
     lock = locked.result.lock
     if lock is None:

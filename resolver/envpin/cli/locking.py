@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from envpin.cli import options
 from envpin.cli.output import clean, print_json, say
-from envpin.errors import InputError
+from envpin.util.errors import InputError
 from envpin.util.guard import inside
 
 if TYPE_CHECKING:
-    from envpin.lock.model import LockResult
+    from envpin.lockfile.model import LockResult
     from envpin.matrix.store import Matrix
     from envpin.model import Finding, Target
     from envpin.project.model import Project
@@ -70,7 +70,7 @@ def run_lock(args: Namespace, adapt: Callable[[Target, Matrix], Target] | None =
         hint = "".join(f"Left out: {text}. " for text in project.left_out) or "Check that this is the file you meant."
         raise InputError(f"found no requirements in {files}", hint.strip())
     if str(args.as_of).lower() == "git":
-        from envpin.lock.git import last_commit_date
+        from envpin.project.git import last_commit_date
 
         args.as_of = _recorded(out).get("as-of") if args.locked else None
         args.as_of = args.as_of or last_commit_date(project.root or Path())
@@ -79,7 +79,7 @@ def run_lock(args: Namespace, adapt: Callable[[Target, Matrix], Target] | None =
     if not args.json:
         _describe(project)
     if args.locked:
-        from envpin.lock.stale import check_locked
+        from envpin.lock.fingerprint import check_locked
 
         result = check_locked(project, target, matrix, chosen, out, relax=args.relax)
     else:
@@ -101,7 +101,7 @@ def run_lock(args: Namespace, adapt: Callable[[Target, Matrix], Target] | None =
 
 def _with_settings(given: Namespace) -> tuple[Namespace, Path]:
     """Flags, then `--target`, then `[tool.envpin]`. A bare `--locked` checks the lock for what it was made for."""
-    from envpin.lock.model import DEFAULT_DIRECTORY
+    from envpin.lockfile.model import DEFAULT_DIRECTORY
     from envpin.project.settings import project_settings
 
     args, settings = Namespace(**vars(given)), project_settings(given.path, given.profile)
@@ -122,7 +122,7 @@ def _with_settings(given: Namespace) -> tuple[Namespace, Path]:
 
 
 def _recorded(out: Path) -> dict[str, Any]:
-    from envpin.lock.store import holds_lock, read_lock
+    from envpin.lockfile.store import holds_lock, read_lock
     from envpin.project.settings import flags_in
     from envpin.project.tables import Table
 

@@ -14,7 +14,7 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType
 
-from envpin.errors import EnvpinError, InputError, OutsideError
+from envpin.util.errors import EnvpinError, InputError, OutsideError
 
 _GROUPS = {"matrix": "Check, prove and update the matrix of known sets.", "image": "Build container images."}
 _EXAMPLES = """examples:

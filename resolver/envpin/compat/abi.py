@@ -19,7 +19,7 @@ def numpy_bound(build: Build) -> str | None:
     return f"{NUMPY}<2" if build.numpy_abi == 1 else None
 
 
-def together(build: Build, other: Build, context: Context) -> Iterator[Finding]:
+def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     if other.name == NUMPY and numpy_bound(build) and other.version.major > 1:
         message = f"{build} is compiled against NumPy 1, so its NumPy bridge fails under {other}"
         fix = f"Install '{numpy_bound(build)}', or a newer {build.name}."

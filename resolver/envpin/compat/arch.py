@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from envpin.compat.context import Context, describe, undecided
 from envpin.compat.vendor import vendors_of
-from envpin.model import PYPI, Arch, Build, Cause, Dotted, Finding, Gpu
-from envpin.model.spans import holds, within
+from envpin.model import PYPI, Arch, Build, Cause, Finding, Gpu, PartialVersion
+from envpin.model.spans import in_range, within
 
 
 def spell(archs: Iterable[Arch]) -> str:
@@ -23,7 +23,7 @@ def runs_only_from_ptx(build: Build, sm: Arch, context: Context) -> bool:
     return not has_cubin and any(context.cuda.runs_ptx(code, sm) for code in build.ptx)
 
 
-def alone(build: Build, context: Context) -> Iterator[Finding]:
+def check_build(build: Build, context: Context) -> Iterator[Finding]:
     if not has_cuda_code(build, context):
         return
     for gpu, sm in context.target.nvidia:
@@ -45,7 +45,9 @@ def alone(build: Build, context: Context) -> Iterator[Finding]:
 def _refuses(build: Build, sm: Arch, context: Context) -> bool:
     """Whether a rule says that the build does not serve this GPU. It then never hands the driver its PTX."""
     own = (rule for rule in context.package(build).rules if within(build.version, rule.versions) and not rule.when)
-    return any(holds(Dotted.parse(str(sm)), rule.needs["gpu"]) is False for rule in own if "gpu" in rule.needs)
+    return any(
+        in_range(PartialVersion.parse(str(sm)), rule.needs["gpu"]) is False for rule in own if "gpu" in rule.needs
+    )
 
 
 def _toolkit_predates(build: Build, sm: Arch, context: Context) -> bool:

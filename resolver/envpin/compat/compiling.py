@@ -10,9 +10,9 @@ from envpin.compat.arch import spell
 from envpin.compat.context import TORCH, Context, describe, needs_flag, undecided
 from envpin.matrix.cuda import Toolkit
 from envpin.matrix.rows import Row, words
-from envpin.model import Arch, Build, Cause, Dotted, Finding, Target
+from envpin.model import Arch, Build, Cause, Finding, PartialVersion, Target
 from envpin.model.finding import errors_in
-from envpin.model.spans import holds, within
+from envpin.model.spans import in_range, within
 
 _TORCH_BUILDER = "torch's extension builder: torch/utils/cpp_extension.py"
 
@@ -43,10 +43,10 @@ class Job:
             return False
         return (
             within(torch.version, row.get("torch", ""))
-            and any(torch.cuda.agrees(Dotted.parse(cuda)) for cuda in words(row.get("cuda", str(torch.cuda))))
+            and any(torch.cuda.agrees(PartialVersion.parse(cuda)) for cuda in words(row.get("cuda", str(torch.cuda))))
             and target.wheel_platform in words(row.get("platform", "linux"))
-            and not (target.python and "python" in row and holds(target.python, row["python"]) is False)
-            and not (target.glibc and "glibc" in row and target.glibc.below(Dotted.parse(row["glibc"])))
+            and not (target.python and "python" in row and in_range(target.python, row["python"]) is False)
+            and not (target.glibc and "glibc" in row and target.glibc.below(PartialVersion.parse(row["glibc"])))
         )
 
     @property
@@ -82,19 +82,19 @@ class Job:
         spans = (
             rule.needs["nvcc"] for rule in own if rule.severity == "warning" and "nvcc" in rule.needs and not rule.when
         )
-        return any(holds(toolkit.cuda, span) is False for span in spans)
+        return any(in_range(toolkit.cuda, span) is False for span in spans)
 
     def _is_installed(self, toolkit: Toolkit) -> bool:
         nvcc = self.context.target.nvcc
         return nvcc is not None and len(nvcc.parts) > 1 and nvcc.agrees(toolkit.cuda)
 
-    def ruled(self, **tools: Dotted | None) -> list[Finding]:
+    def ruled(self, **tools: PartialVersion | None) -> list[Finding]:
         """What the matrix's rules say of compiling with these tools."""
         context = Context(replace(self.context.target, **tools), self.context.matrix)  # type: ignore[arg-type]
         findings = [finding for build in self.builds for finding in rules.when_compiling(build, None, context)]
         own = [
-            *rules.alone(self.build, context),
-            *(rules.together(self.build, self.torch, context) if self.torch else ()),
+            *rules.check_build(self.build, context),
+            *(rules.check_pair(self.build, self.torch, context) if self.torch else ()),
         ]
         return findings + [it for it in own if it.cause in _TOOL_CAUSES or it.missing in ("nvcc", "gcc")]
 
@@ -134,7 +134,7 @@ class Job:
     def _against_compiler(self, toolkit: Toolkit) -> Iterator[Finding]:
         target, cause = self.context.target, Cause.HOST_COMPILER_UNSUPPORTED
         name = _host_compiler(target)
-        version: Dotted | None = getattr(target, name)
+        version: PartialVersion | None = getattr(target, name)
         highest: int | None = getattr(toolkit, name)
         if version and highest and version.major > highest:
             message = (
@@ -173,7 +173,7 @@ class Job:
         else:
             yield from self._with_a_fitting_nvcc(target.nvcc)
 
-    def _with_a_fitting_nvcc(self, nvcc: Dotted) -> Iterator[Finding]:
+    def _with_a_fitting_nvcc(self, nvcc: PartialVersion) -> Iterator[Finding]:
         target, torch = self.context.target, self.torch
         if getattr(target, _host_compiler(target)) is None:
             message = f"{self.build} is compiled from source, and the host compiler is not known"

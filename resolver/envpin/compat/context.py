@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from envpin.matrix.cuda import Cuda
 from envpin.matrix.package import Package
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Cause, Dotted, Finding, Target
+from envpin.model import Build, Cause, Finding, PartialVersion, Target
 from envpin.model.requirements import applies, parse_stored
 
 TORCH = "torch"
@@ -37,12 +37,12 @@ class Context:
         self.cuda: Cuda = matrix.cuda
         self._required: dict[tuple[Build, str], list[Requirement]] = {}
         self._libraries: dict[Build, list[str]] = {}
-        self._pythons: dict[Build, list[Dotted]] = {}
+        self._pythons: dict[Build, list[PartialVersion]] = {}
 
     def package(self, build: Build) -> Package:
         return self.matrix.package_of(build)
 
-    def pythons(self, build: Build) -> list[Dotted]:
+    def pythons(self, build: Build) -> list[PartialVersion]:
         """The Pythons that the build may run under here."""
         if self.target.python:
             return [self.target.python]

@@ -11,7 +11,7 @@ from envpin.compat.rules import demands
 from envpin.compat.toolchain import toolchain_for
 from envpin.matrix.cuda import Floor
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Cause, Dotted, Finding, Stack, Target
+from envpin.model import Build, Cause, Finding, PartialVersion, Stack, Target
 from envpin.model.spans import clauses
 
 _UPDATE = "Update the driver, or run `envpin resolve` for a set that this one runs."
@@ -67,11 +67,11 @@ def machine(context: Context) -> Iterator[Finding]:
             yield Finding(Cause.DRIVER_TOO_NEW, "error" if driver else "warning", message, fix, last.source)
 
 
-def _branch(driver: Dotted, context: Context) -> int:
+def _branch(driver: PartialVersion, context: Context) -> int:
     return max((branch for branch, _ in context.cuda.branches if branch <= driver.major), default=driver.major)
 
 
-def alone(build: Build, context: Context) -> Iterator[Finding]:
+def check_build(build: Build, context: Context) -> Iterator[Finding]:
     driver = context.target.driver
     for need in _build_needs(build, context):
         demand = f"{need.reason}, which needs driver {need.floor.driver} or later"
@@ -90,7 +90,7 @@ def _without_driver(build: Build, need: _Need, demand: str, context: Context) ->
     return needs_flag("driver", demand, build)
 
 
-def min_driver(stack: Stack, target: Target, matrix: Matrix) -> Dotted | None:
+def min_driver(stack: Stack, target: Target, matrix: Matrix) -> PartialVersion | None:
     """The lowest driver for the stack, not counting optional packages that nobody asked for."""
     context, windows = Context(target, matrix), target.windows_driver
     if not context.uses_nvidia():

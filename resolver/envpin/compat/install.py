@@ -18,7 +18,7 @@ def _served(build: Build, context: Context) -> str:
     return f"Python {pythons[0]}" if len(pythons) == 1 else f"Python {pythons[0]} to {pythons[-1]}"
 
 
-def alone(build: Build, context: Context) -> Iterator[Finding]:
+def check_build(build: Build, context: Context) -> Iterator[Finding]:
     target, names = context.target, (build.name,)
     if target.wheel_platform and build.platform not in (target.wheel_platform, "any", "source"):
         message = f"{build} has no wheel for {target.wheel_platform}"
@@ -48,7 +48,7 @@ def _unread(build: Build, context: Context) -> Finding:
     return undecided(message, f"Check the version, or run `envpin harvest {build.name}{index} --matrix DIR`.", build)
 
 
-def together(build: Build, other: Build, context: Context) -> Iterator[Finding]:
+def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     if context.target.python or build.name > other.name:
         return
     own, others = context.pythons(build), context.pythons(other)

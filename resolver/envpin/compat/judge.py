@@ -12,16 +12,24 @@ from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, Stack, Target
 from envpin.model.finding import by_severity, errors_in
 
-_ALONE = (install.alone, vendor.alone, rules.alone, arch.alone, driver.alone, toolchain.alone, libraries.alone)
-_WITHOUT_GPU_CODE = (install.alone, rules.alone)
-_TOGETHER = (
-    install.together,
-    abi.together,
-    rules.together,
-    toolchain.together,
-    libraries.together,
+_BUILD_CHECKS = (
+    install.check_build,
+    vendor.check_build,
+    rules.check_build,
+    arch.check_build,
+    driver.check_build,
+    toolchain.check_build,
+    libraries.check_build,
 )
-_WHOLE = (vendor.whole, requirements.whole, libraries.whole)
+_WITHOUT_GPU_CODE = (install.check_build, rules.check_build)
+_PAIR_CHECKS = (
+    install.check_pair,
+    abi.check_pair,
+    rules.check_pair,
+    toolchain.check_pair,
+    libraries.check_pair,
+)
+_STACK_CHECKS = (vendor.check_stack, requirements.check_stack, libraries.check_stack)
 
 
 class Judge:
@@ -30,54 +38,54 @@ class Judge:
     def __init__(self, target: Target, matrix: Matrix, requested: Iterable[str] = ()) -> None:
         self.context = Context(target, matrix)
         self.requested = frozenset(requested)
-        self._alone: dict[Build, list[Finding]] = {}
-        self._together: dict[tuple[Build, Build], list[Finding]] = {}
+        self._by_build: dict[Build, list[Finding]] = {}
+        self._by_pair: dict[tuple[Build, Build], list[Finding]] = {}
 
     def machine(self) -> list[Finding]:
         """Faults that no choice of packages can mend."""
         return list(driver.machine(self.context))
 
-    def alone(self, build: Build) -> list[Finding]:
-        if build not in self._alone:
-            families = _WITHOUT_GPU_CODE if self.context.package(build).is_inert else _ALONE
+    def check_build(self, build: Build) -> list[Finding]:
+        if build not in self._by_build:
+            families = _WITHOUT_GPU_CODE if self.context.package(build).is_inert else _BUILD_CHECKS
             findings = [finding for family in families for finding in family(build, self.context)]
             if self.context.package(build).optional and build.name not in self.requested:
                 findings = [_as_limit(finding) for finding in findings if not finding.missing]
-            self._alone[build] = findings
-        return self._alone[build]
+            self._by_build[build] = findings
+        return self._by_build[build]
 
     def hardware_error(self, build: Build) -> Finding | None:
-        """A quick look for the errors that rule out most builds. `alone` finds them too."""
+        """A quick look for the errors that rule out most builds. `check_build` finds them too."""
         package = self.context.package(build)
         if not package.optional and package.kind != "plain":
-            for family in (vendor.alone, driver.alone, arch.alone):
+            for family in (vendor.check_build, driver.check_build, arch.check_build):
                 for finding in family(build, self.context):
                     if finding.severity == "error":
                         return finding
         return None
 
-    def together(self, build: Build, other: Build) -> list[Finding]:
+    def check_pair(self, build: Build, other: Build) -> list[Finding]:
         """What `build` holds against `other`. The reverse is a separate question."""
-        if (build, other) not in self._together:
-            findings = list(requirements.together(build, other, self.context))
+        if (build, other) not in self._by_pair:
+            findings = list(requirements.check_pair(build, other, self.context))
             if other.name not in self.requested and other.name not in self.context.matrix.names:
                 findings = [_as_bystander(finding) for finding in findings]
-            findings += (finding for family in _TOGETHER for finding in family(build, other, self.context))
-            self._together[build, other] = findings
-        return self._together[build, other]
+            findings += (finding for family in _PAIR_CHECKS for finding in family(build, other, self.context))
+            self._by_pair[build, other] = findings
+        return self._by_pair[build, other]
 
     def stated_error(self, build: Build, other: Build) -> Finding | None:
-        """A quick look for the errors that rule out most pairs of packages in the matrix. `together` finds them too."""
-        for family in (requirements.together, install.together, rules.together):
+        """Return one of the errors that rule out most pairs, quickly. `check_pair` finds them too."""
+        for family in (requirements.check_pair, install.check_pair, rules.check_pair):
             for finding in family(build, other, self.context):
                 if finding.severity == "error":
                     return finding
         return None
 
-    def whole(self, stack: Stack) -> list[Finding]:
+    def check_stack(self, stack: Stack) -> list[Finding]:
         """What only the whole stack shows."""
         context = self.context
-        findings = [finding for family in _WHOLE for finding in family(stack, context)]
+        findings = [finding for family in _STACK_CHECKS for finding in family(stack, context)]
         if toolchain.compiles_something(stack, context):
             for build, other in permutations(self._known(stack), 2):
                 findings += errors_in(rules.when_compiling(build, other, context))
@@ -86,10 +94,12 @@ class Judge:
     def stack(self, stack: Stack) -> list[Finding]:
         findings = self.machine()
         for build in stack.builds:
-            findings += self.alone(build)
+            findings += self.check_build(build)
         for build in self._known(stack):
-            findings += (found for other in stack.builds if other is not build for found in self.together(build, other))
-        return list(by_severity(findings + self.whole(stack)))
+            findings += (
+                found for other in stack.builds if other is not build for found in self.check_pair(build, other)
+            )
+        return list(by_severity(findings + self.check_stack(stack)))
 
     def _known(self, stack: Stack) -> list[Build]:
         return [build for build in stack.builds if build.name in self.context.matrix.names]

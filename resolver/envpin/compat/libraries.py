@@ -12,7 +12,7 @@ _CUDA_SUFFIX = re.compile(r"-cu\d+$")
 _CUDNN = re.compile(r"(?:libcudnn\w*\.so\.|cudnn\w*64_)(\d+)")
 
 
-def together(build: Build, other: Build, context: Context) -> Iterator[Finding]:
+def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     if build.index != PYPI and context.package(build).kind == "framework" and not context.required(build, other.name):
         yield from _pinned_beside_declared(build, other, context)
     if context.package(build).kind == "plain" or context.package(other).kind == "plain":
@@ -98,7 +98,7 @@ def _needs_system_cuda(build: Build, context: Context) -> bool:
     return own and build.cuda is not None and context.uses_nvidia()
 
 
-def alone(build: Build, context: Context) -> Iterator[Finding]:
+def check_build(build: Build, context: Context) -> Iterator[Finding]:
     nvcc = context.target.nvcc
     if _needs_system_cuda(build, context) and build.cuda and nvcc and nvcc.major != build.cuda.major:
         message = f"{build} loads CUDA {build.cuda.major} libraries, and the installed toolkit is {nvcc}"
@@ -106,7 +106,7 @@ def alone(build: Build, context: Context) -> Iterator[Finding]:
         yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, fix, build.origin, (build.name,), avoided=True)
 
 
-def whole(stack: Stack, context: Context) -> Iterator[Finding]:
+def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
     for build in stack.builds:
         if not _needs_system_cuda(build, context) or not build.cuda:
             continue
@@ -119,7 +119,7 @@ def whole(stack: Stack, context: Context) -> Iterator[Finding]:
         elif nvcc is None:
             yield undecided(what, f"Install CUDA {major}, and pass --nvcc.", build, missing="nvcc")
         elif nvcc.major != major:
-            yield from (finding._replace(severity="error") for finding in alone(build, context))
+            yield from (finding._replace(severity="error") for finding in check_build(build, context))
         elif cudnn:
             yield undecided(what, f"Run `envpin doctor` to look for cuDNN {cudnn}.", build, missing="cudnn")
 

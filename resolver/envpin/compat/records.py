@@ -10,14 +10,14 @@ from envpin.compat.context import NUMPY
 from envpin.compat.toolchain import toolchain_for
 from envpin.matrix.evidence_index import Failure, Index, index_of
 from envpin.matrix.store import Matrix
-from envpin.model import Cause, Dotted, Finding, Level, Stack, Target
+from envpin.model import Cause, Finding, Level, PartialVersion, Stack, Target
 from envpin.model.evidence import ANY_ARCH, arch_key, build_key, split_key
 
 Accept = Callable[[str, str], bool]
 
 
 class PassingSet(NamedTuple):
-    python: Dotted
+    python: PartialVersion
     packages: dict[str, str]
     """The versions of the packages that the matrix knows."""
     level: Level
@@ -55,7 +55,7 @@ def passing_sets(
                 level = _level(bit, target, index)
                 if (python, known, level) not in seen:
                     seen.add((python, known, level))
-                    yield PassingSet(Dotted.parse(python), dict(known), level)
+                    yield PassingSet(PartialVersion.parse(python), dict(known), level)
 
 
 def recorded_findings(stack: Stack, target: Target, matrix: Matrix) -> list[Finding]:
@@ -111,7 +111,7 @@ def _ran_on(arch: str, target: Target, index: Index) -> int:
     """A pass speaks for its driver and newer ones. A target that states no driver has a current one."""
     sets = 0
     for driver in index.drivers.get(arch, ()):
-        if target.driver is None or not target.driver.below(Dotted.parse(driver)):
+        if target.driver is None or not target.driver.below(PartialVersion.parse(driver)):
             sets |= index.having(f"ran {arch} {driver}")
     return sets
 
@@ -154,7 +154,7 @@ def _finding(failure: Failure, stack: Stack, target: Target, index: Index) -> Fi
     if missing := next((field for field, value in stated.items() if value is None), ""):
         fix = f"Give --{missing} to learn whether this applies."
         return finding._replace(cause=Cause.NOT_JUDGED, severity="warning", fix=fix, missing=missing)
-    if not failure.driver or (target.driver and target.driver.major <= Dotted.parse(failure.driver).major):
+    if not failure.driver or (target.driver and target.driver.major <= PartialVersion.parse(failure.driver).major):
         return finding
     if _holding(stack, target, index) & _ran_on(failure.arch, target, index):
         return None
@@ -163,7 +163,7 @@ def _finding(failure: Failure, stack: Stack, target: Target, index: Index) -> Fi
 
 def _toolkit(target: Target, failed: str) -> str | None:
     """None where the target does not say enough to tell its toolkit from the one that failed."""
-    if target.nvcc is None or (len(target.nvcc.parts) == 1 and target.nvcc.agrees(Dotted.parse(failed))):
+    if target.nvcc is None or (len(target.nvcc.parts) == 1 and target.nvcc.agrees(PartialVersion.parse(failed))):
         return None
     return str(target.nvcc.first(2))
 

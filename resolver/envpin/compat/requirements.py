@@ -37,7 +37,7 @@ def _by_python(build: Build, other: Build, context: Context) -> Iterator[Finding
             yield Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", message, fix, build.origin, names)
 
 
-def together(build: Build, other: Build, context: Context) -> Iterator[Finding]:
+def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     if context.target.python is None and other.name in context.mentioned(build):
         yield from _by_python(build, other, context)
     demands = [("requires", need) for need in context.required(build, other.name)]
@@ -58,7 +58,7 @@ def together(build: Build, other: Build, context: Context) -> Iterator[Finding]:
             yield Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", message, fix, build.origin, names)
 
 
-def whole(stack: Stack, context: Context) -> Iterator[Finding]:
+def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
     """A package that gets its GPU support from an extra needs the packages of that extra."""
     for build in stack.builds if context.target.nvidia else ():
         package = context.package(build)

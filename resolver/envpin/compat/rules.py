@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from envpin.compat.context import Context, needs_flag, undecided
 from envpin.matrix.package import Rule
 from envpin.matrix.rows import Row, fits_any, words
-from envpin.model import Build, Dotted, Finding, Gpu
+from envpin.model import Build, Finding, Gpu, PartialVersion
 from envpin.model.requirements import parse_stored
-from envpin.model.spans import holds, within
+from envpin.model.spans import in_range, within
 
 _GPU_KEYS = ("gpu", "vendor", "gfx")
 _FLAGS = ("driver", "python", "glibc", "nvcc", "gcc", "clang", "msvc", "platform")
@@ -19,8 +19,8 @@ def _among(patterns: str, *values: str | None) -> bool:
     return any(fits_any(value or "", words(patterns)) for value in values)
 
 
-def _in_range(value: Dotted | None, span: str) -> bool | None:
-    return None if value is None else holds(value, span)
+def _in_range(value: PartialVersion | None, span: str) -> bool | None:
+    return None if value is None else in_range(value, span)
 
 
 class _Subject:
@@ -39,7 +39,7 @@ class _Subject:
         if key == "platform":
             return None if target.platform is None else _among(wanted, target.platform, target.wheel_platform)
         if key == "python":
-            answers = {holds(python, wanted) for python in self.context.pythons(build)}
+            answers = {in_range(python, wanted) for python in self.context.pythons(build)}
             return answers.pop() if len(answers) == 1 else None
         if key in _FLAGS:
             return _in_range(getattr(target, key), wanted) if self._target_has(key) else silent
@@ -52,7 +52,7 @@ class _Subject:
             return _among(wanted, subject.variant)
         if subject.cuda is None or (wanted == "same" and build.cuda is None):
             return silent
-        return build.cuda.agrees(subject.cuda) if build.cuda and wanted == "same" else holds(subject.cuda, wanted)
+        return build.cuda.agrees(subject.cuda) if build.cuda and wanted == "same" else in_range(subject.cuda, wanted)
 
     def _target_has(self, key: str) -> bool:
         target = self.context.target
@@ -72,7 +72,7 @@ class _Subject:
             return _among(wanted, gpu.vendor)
         if key == "gfx":
             return _among(wanted, gpu.gfx) if gpu.gfx else silent
-        return holds(Dotted.parse(str(gpu.sm)), wanted) if gpu.sm else silent
+        return in_range(PartialVersion.parse(str(gpu.sm)), wanted) if gpu.sm else silent
 
 
 def _apply(rule: Rule, subject: _Subject) -> Finding | None:
@@ -107,11 +107,11 @@ def _findings(build: Build, other: Build | None, context: Context) -> Iterator[t
                     yield rule, finding
 
 
-def alone(build: Build, context: Context) -> Iterator[Finding]:
+def check_build(build: Build, context: Context) -> Iterator[Finding]:
     return (finding for rule, finding in _findings(build, None, context) if not rule.build)
 
 
-def together(build: Build, other: Build, context: Context) -> Iterator[Finding]:
+def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     return (finding for _, finding in _findings(build, other, context))
 
 

@@ -12,14 +12,14 @@ from envpin.matrix.cuda import Toolkit
 from envpin.matrix.evidence_index import index_of
 from envpin.matrix.rows import Row
 from envpin.matrix.store import Matrix
-from envpin.model import Arch, Build, Cause, Dotted, Finding, Stack, Target
+from envpin.model import Arch, Build, Cause, Finding, PartialVersion, Stack, Target
 from envpin.model.evidence import build_key
 
 
 class Toolchain(NamedTuple):
     """What to compile a stack's source builds with."""
 
-    nvcc: Dotted
+    nvcc: PartialVersion
     gcc: int | None
     """The highest major that is safe with this nvcc; likewise `msvc`, as `_MSC_VER`."""
     gcc_min: int | None
@@ -38,7 +38,7 @@ def compiles_something(stack: Stack, context: Context) -> bool:
     return any(job and job.torch for job in jobs)
 
 
-def alone(build: Build, context: Context) -> Iterator[Finding]:
+def check_build(build: Build, context: Context) -> Iterator[Finding]:
     if job := job_for(build, None, context):
         yield from job.findings()
     if context.package(build).jit == "ptx" and context.uses_nvidia():
@@ -50,7 +50,7 @@ def alone(build: Build, context: Context) -> Iterator[Finding]:
             yield undecided(message, "Run `envpin smoke` on the machine.", build, missing="toolchain")
 
 
-def together(build: Build, other: Build, context: Context) -> Iterator[Finding]:
+def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     if other.name == TORCH and (job := job_for(build, other, context)) and job.torch:
         yield from job.findings()
 
@@ -122,7 +122,7 @@ def _best_toolkit(jobs: Sequence[Job], matrix: Matrix) -> Toolkit | None:
 
 
 def _gcc_is_safe(major: int, toolkit: Toolkit, jobs: Sequence[Job]) -> bool:
-    findings = (it for job in jobs for it in job.ruled(nvcc=toolkit.cuda, gcc=Dotted.parse(str(major))))
+    findings = (it for job in jobs for it in job.ruled(nvcc=toolkit.cuda, gcc=PartialVersion.parse(str(major))))
     return not any(it.missing == "gcc" or it.cause is Cause.HOST_COMPILER_UNSUPPORTED for it in findings)
 
 

@@ -20,7 +20,7 @@ def vendors_of(build: Build, context: Context) -> tuple[str, ...]:
     return _variant_vendors(build.variant) or context.package(build).vendors
 
 
-def alone(build: Build, context: Context) -> Iterator[Finding]:
+def check_build(build: Build, context: Context) -> Iterator[Finding]:
     if context.package(build).kind == "plain":
         return
     if not context.target.gpus:
@@ -55,7 +55,7 @@ def _on(gpu: Gpu, build: Build, context: Context) -> Iterator[Finding]:
         yield undecided(message, "Run `envpin smoke` on the machine.", build)
 
 
-def whole(stack: Stack, context: Context) -> Iterator[Finding]:
+def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
     backends = context.matrix.settings.get("backends", {})
     frameworks = [build for build in stack.builds if context.package(build).kind == "framework"]
     for gpu in context.target.gpus:

@@ -8,7 +8,7 @@ from envpin.compat.context import TORCH
 from envpin.diagnose.pasted import Pasted
 from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 
 
 def circumstances(environment: Pasted, matrix: Matrix) -> Iterator[str]:
@@ -20,7 +20,7 @@ def circumstances(environment: Pasted, matrix: Matrix) -> Iterator[str]:
     if target.nvcc is None:
         return
     toolkit = target.nvcc.first(2)
-    if (cuda := cuda_of_variant(variant)) and not toolkit.agrees(Dotted.parse(cuda)):
+    if (cuda := cuda_of_variant(variant)) and not toolkit.agrees(PartialVersion.parse(cuda)):
         yield "toolkit-differs"
     if target.driver and (newest := matrix.cuda.paired_cuda(target.driver)) and newest.below(toolkit):
         yield "driver-behind-toolkit"

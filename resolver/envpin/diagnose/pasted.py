@@ -13,7 +13,7 @@ from envpin.diagnose.pasted_machine import read_machine
 from envpin.diagnose.pasted_packages import read_packages, read_torch_variant
 from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted, Target
+from envpin.model import PartialVersion, Target
 from envpin.model.requirements import name_of
 
 
@@ -39,7 +39,7 @@ def read_environment(text: str, stated: Target, pins: Sequence[Requirement], mat
         found[name] = Requirement(f"{name}=={version}+{variant}" if borrows else f"{name}=={version}")
     target = read_machine(text, matrix)
     if cuda := cuda_of_variant(variant):
-        target = replace(target, cuda=Dotted.parse(cuda))
+        target = replace(target, cuda=PartialVersion.parse(cuda))
         found.setdefault(TORCH, Requirement(TORCH))
     for pin in pins:
         if pin.specifier or name_of(pin.name) not in found:

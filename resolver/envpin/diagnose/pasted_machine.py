@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from envpin.errors import InputError
 from envpin.host import smi_text
 from envpin.host.machine import identify, look_up
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import parse_number
-from envpin.model import Dotted, Gpu, Target
+from envpin.model import Gpu, PartialVersion, Target
+from envpin.util.errors import InputError
 
 _V = r"(\d{1,4}\.\d{1,3}(?:\.\d{1,3})?)"
 _MINOR = r"(\d{1,2}\.\d{1,2})"
@@ -89,7 +89,7 @@ def read_machine(text: str, matrix: Matrix) -> Target:
     )
 
 
-def _number(field: str, text: str) -> Dotted | None:
+def _number(field: str, text: str) -> PartialVersion | None:
     for pattern in _NUMBERS[field]:
         if match := re.search(pattern, text, re.ASCII):
             with suppress(InputError):
@@ -97,11 +97,11 @@ def _number(field: str, text: str) -> Dotted | None:
     return None
 
 
-def _driver_from_its_cuda(text: str, matrix: Matrix) -> Dotted | None:
+def _driver_from_its_cuda(text: str, matrix: Matrix) -> PartialVersion | None:
     """torch's "found version 11040" is the driver's CUDA 11.4, which gives its branch."""
     match = _DRIVER_CUDA.search(text)
-    branches = (Dotted.parse(str(branch)) for branch, _ in matrix.cuda.branches if match)
-    cuda = match and Dotted.parse(f"{int(match[1])}.{int(match[2])}")
+    branches = (PartialVersion.parse(str(branch)) for branch, _ in matrix.cuda.branches if match)
+    cuda = match and PartialVersion.parse(f"{int(match[1])}.{int(match[2])}")
     return next((branch for branch in branches if matrix.cuda.paired_cuda(branch) == cuda), None)
 
 

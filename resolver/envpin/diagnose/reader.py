@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO
 
-from envpin.errors import InputError
-from envpin.files import wide_or_marked_encoding
+from envpin.util.errors import InputError
+from envpin.util.files import wide_or_marked_encoding
 
 MAX_BYTES = 1_000_000_000
 BLOCK = 65_536

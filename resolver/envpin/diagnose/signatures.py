@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envpin.diagnose.phrases import Phrase
-from envpin.errors import InputError
 from envpin.matrix.cache import compiled
 from envpin.matrix.store import Matrix, read_document
 from envpin.model import PLATFORMS, Arch, Cause
+from envpin.util.errors import InputError
 
 FORMAT = 1
 ROLES = ("cause", "symptom", "warning", "wrapper", "harmless", "hint")

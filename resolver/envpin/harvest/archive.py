@@ -19,11 +19,11 @@ from typing import IO, Any, TypeVar, cast
 
 from isal import isal_zlib
 
-from envpin.files import write_atomic
-from envpin.harvest.binary import CorruptError
+from envpin.binary.reader import CorruptError
 from envpin.harvest.listing import File
-from envpin.harvest.remote import Client, FetchError, RemoteFile
-from envpin.paths import cache_dir
+from envpin.index.remote import Client, FetchError, RemoteFile
+from envpin.util.files import write_atomic
+from envpin.util.paths import cache_dir
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from envpin.binary.fatbin import Census, in_order
 from envpin.harvest.archive import matcher
-from envpin.harvest.fatbin import Census, in_order
 from envpin.harvest.library import Library
 from envpin.harvest.recipes import Recipe
 

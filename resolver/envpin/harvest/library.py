@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from envpin.harvest import elf, fatbin, pe
+from envpin.binary import elf, fatbin, pe
+from envpin.binary.reader import Reader, Span
+from envpin.binary.symbols import is_torch_symbol
 from envpin.harvest.archive import Archive
-from envpin.harvest.binary import Reader, Span
-from envpin.harvest.symbols import is_torch_symbol
 
 _STRINGS = re.compile(rb"lib(?:cu|nv|nccl|npp)[A-Za-z_-]{0,24}\.so\.\d[\d.]{0,12}(?=\0)")
 _AMD_TARGET = re.compile(rb"amdgcn-amd-amdhsa--(gfx[0-9a-f]{3,4})\b")

@@ -11,7 +11,7 @@ from envpin.harvest.archive import UNREADABLE, Archive
 from envpin.harvest.library import torch_exports
 from envpin.harvest.listing import Release, list_releases
 from envpin.harvest.recipes import Recipe
-from envpin.harvest.remote import Client, FetchError
+from envpin.index.remote import Client, FetchError
 
 PLATFORM = "linux"
 

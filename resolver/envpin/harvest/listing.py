@@ -15,8 +15,8 @@ from pypi_simple import ACCEPT_ANY, DistributionPackage
 from requests import Response
 
 from envpin.harvest.recipes import Recipe
-from envpin.harvest.remote import Client, FetchError
 from envpin.index.page import files_on
+from envpin.index.remote import Client, FetchError
 
 PLATFORMS = ("linux", "linux-aarch64", "windows", "macos", "any", "source")
 

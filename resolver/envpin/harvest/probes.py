@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from envpin.binary.elf import Symbols
+from envpin.binary.fatbin import in_order
+from envpin.binary.symbols import uses_cxx11_abi
 from envpin.harvest import gpu
 from envpin.harvest.archive import Archive
 from envpin.harvest.checks import import_checks
-from envpin.harvest.elf import Symbols
-from envpin.harvest.fatbin import in_order
 from envpin.harvest.library import Library, read_library, torch_exports
 from envpin.harvest.recipes import Recipe, TextProbe
-from envpin.harvest.symbols import uses_cxx11_abi
 
 ALL_LIBRARIES = ("*.so", "*.so.*", "*.dll")
 

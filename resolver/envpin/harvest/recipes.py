@@ -12,8 +12,8 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envpin.errors import InputError
-from envpin.files import read_toml
+from envpin.util.errors import InputError
+from envpin.util.files import read_toml
 
 PROBES_REVISION = 1
 """Raise it when a probe changes its answers, so that existing rows are read again."""

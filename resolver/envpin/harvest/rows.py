@@ -12,7 +12,7 @@ from envpin.harvest.listing import File, Release
 from envpin.harvest.metadata import Metadata, read_metadata
 from envpin.harvest.probes import inspect
 from envpin.harvest.recipes import Recipe
-from envpin.harvest.remote import Client
+from envpin.index.remote import Client
 
 Row = dict[str, Any]
 

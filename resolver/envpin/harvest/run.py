@@ -11,9 +11,9 @@ from envpin.harvest.archive import UNREADABLE
 from envpin.harvest.links import Linker
 from envpin.harvest.listing import Release, list_releases
 from envpin.harvest.recipes import Recipe
-from envpin.harvest.remote import Client, FetchError
 from envpin.harvest.rows import Row, read_release
 from envpin.harvest.store import Store
+from envpin.index.remote import Client, FetchError
 
 
 @dataclass

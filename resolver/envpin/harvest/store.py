@@ -9,11 +9,11 @@ from typing import Any
 import tomlkit
 from packaging.version import Version
 
-from envpin.errors import InputError
-from envpin.files import read_text, read_toml, write_atomic
 from envpin.harvest.listing import PLATFORMS, File, Release
 from envpin.harvest.rows import KEYS, Row
 from envpin.model.build import PYPI
+from envpin.util.errors import InputError
+from envpin.util.files import read_text, read_toml, write_atomic
 from envpin.util.guard import inside
 
 _LINE = 120

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from envpin.binary import elf, fatbin, pe
+from envpin.binary.reader import CorruptError
+from envpin.binary.symbols import is_torch_library, is_torch_symbol
 from envpin.compat.context import TORCH, undecided
 from envpin.compat.judge import Judge
-from envpin.harvest import elf, fatbin, pe
-from envpin.harvest.binary import CorruptError
-from envpin.harvest.symbols import is_torch_library, is_torch_symbol
 from envpin.host.packages import Installed
 from envpin.host.probe import children
 from envpin.matrix.cache import compiled
-from envpin.model import Arch, Build, Cause, Dotted, Finding
+from envpin.model import Arch, Build, Cause, Finding, PartialVersion
 
 _STAND_IN = Build("local-extension", Version("0"), "any", index="local")
 _CUDART = re.compile(r"libcudart[\w-]*\.so\.(\d+)|cudart64_(\d\d)")
@@ -33,7 +33,7 @@ class Binary(NamedTuple):
     needed: tuple[str, ...] = ()
     cubin: tuple[Arch, ...] = ()
     ptx: tuple[Arch, ...] = ()
-    ptx_isa: Dotted | None = None
+    ptx_isa: PartialVersion | None = None
     torch_imports: frozenset[str] | None = frozenset()
     """`None` for a Windows library, whose symbols are not read."""
     fault: str = ""
@@ -43,15 +43,15 @@ class Binary(NamedTuple):
         return bool(self.torch_imports) or any(map(is_torch_library, self.needed))
 
     @property
-    def cuda(self) -> Dotted | None:
+    def cuda(self) -> PartialVersion | None:
         majors = (match[1] or match[2] for name in self.needed if (match := _CUDART.match(name)))
-        return next(map(Dotted.parse, majors), None)
+        return next(map(PartialVersion.parse, majors), None)
 
     def to_json(self) -> dict[str, object]:
         return {"path": str(self.path), "cubin": list(map(str, self.cubin)), "ptx": list(map(str, self.ptx))}
 
 
-def read_binaries(paths: Sequence[Path], python: Dotted | None) -> list[Binary]:
+def read_binaries(paths: Sequence[Path], python: PartialVersion | None) -> list[Binary]:
     """Those with GPU code, a link to torch, or a fault. Modules built for another Python are never loaded."""
     own = str(python.first(2)).replace(".", "") if python else None
     paths = [path for path in paths if not (own and (tag := _PYTHON_TAG.search(path.name)) and tag[1] != own)]
@@ -83,7 +83,7 @@ def _binary(path: Path, summary: dict[str, Any]) -> Binary:
     if "needed" not in summary:
         return Binary(path, fault=summary.get("fault", ""))
     cubin, ptx = (tuple(map(Arch.parse, archs)) for archs in summary["served"])
-    isa = Dotted.parse("{}.{}".format(*summary["isa"])) if summary["isa"] else None
+    isa = PartialVersion.parse("{}.{}".format(*summary["isa"])) if summary["isa"] else None
     imports = None if summary["imports"] is None else frozenset(summary["imports"])
     return Binary(path, tuple(summary["needed"]), cubin, ptx, isa, imports)
 
@@ -123,7 +123,7 @@ def kernel_findings(binary: Binary, owner: str, judge: Judge) -> Iterator[Findin
         _STAND_IN, platform=platform, cubin=binary.cubin, ptx=binary.ptx, ptx_isa=binary.ptx_isa, cuda=binary.cuda
     )
     archs = ";".join(dict.fromkeys(str(sm) for _, sm in judge.context.target.nvidia))
-    for finding in judge.alone(build):
+    for finding in judge.check_build(build):
         message = finding.message.replace(str(build), f"{binary.path.name} of {owner}")
         rebuild = f'Rebuild {owner} with TORCH_CUDA_ARCH_LIST="{archs}", or install a wheel of it with those kernels.'
         fix = rebuild if finding.cause in (Cause.ARCH_NOT_IN_BUILD, Cause.PTX_TOO_NEW) else finding.fix

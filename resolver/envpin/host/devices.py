@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 
 Trouble = Literal["absent", "not-loaded", "mismatch", "timeout", "denied", "failed"]
 CUDA_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     """What one tool said about the GPUs."""
 
     tool: str
-    driver: Dotted | None = None
+    driver: PartialVersion | None = None
     devices: tuple[Device, ...] = ()
     trouble: Trouble | None = None
     detail: str = ""

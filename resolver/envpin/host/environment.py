@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from envpin.errors import InputError
 from envpin.host.probe import ask, children, dotted, path_list, peek
-from envpin.model import Dotted
+from envpin.model import PartialVersion
+from envpin.util.errors import InputError
 
 _QUESTION = "import sys, site; print('\\n'.join([sys.prefix, sys.version.split()[0]] + site.getsitepackages()))"
 
@@ -20,7 +20,7 @@ class Environment(NamedTuple):
     prefix: Path
     kind: str
     """`venv`, `conda` or `system`."""
-    python: Dotted | None
+    python: PartialVersion | None
     executable: Path
     sites: tuple[Path, ...]
     """In import order."""
@@ -85,25 +85,25 @@ def _from_program(program: Path) -> Environment | None:
     return _from_files(prefix) or _environment(prefix, "system", python, sites)._replace(executable=program)
 
 
-def _environment(prefix: Path, kind: str, python: Dotted | None, sites: list[Path]) -> Environment:
+def _environment(prefix: Path, kind: str, python: PartialVersion | None, sites: list[Path]) -> Environment:
     programs = [prefix / name for name in ("bin/python", "Scripts/python.exe", "python.exe")]
     executable = next((program for program in programs if os.path.lexists(program)), programs[0])
     existing = {site.resolve(): None for site in (*path_list("PYTHONPATH"), *sites) if os.path.isdir(site)}
     return Environment(prefix, kind, python, executable, tuple(existing))
 
 
-def _version(text: str) -> Dotted | None:
+def _version(text: str) -> PartialVersion | None:
     match = re.match(r"\d+\.\d+(\.\d+)?", text)
     return dotted(match[0]) if match else None
 
 
-def _sites(prefix: Path, python: Dotted | None) -> list[Path]:
+def _sites(prefix: Path, python: PartialVersion | None) -> list[Path]:
     name = f"python{python.first(2)}" if python else "python3.*"
     patterns = [f"lib*/{name}/*-packages", f"lib*/{name}t/*-packages", "lib/python3/dist-packages", "Lib/site-packages"]
     return [site for pattern in patterns for site in children(prefix, pattern)]
 
 
-def _user_site(python: Dotted | None) -> list[Path]:
+def _user_site(python: PartialVersion | None) -> list[Path]:
     """`pip install --user` puts packages here, and they win over a conda environment's own."""
     if not python or os.environ.get("PYTHONNOUSERSITE"):
         return []

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from envpin.host.devices import Device
 from envpin.host.probe import path_list
-from envpin.model import Cause, Dotted, Finding
+from envpin.model import Cause, Finding, PartialVersion
 
 _NAME = "libcuda.so.1"
 _VERSIONED = re.compile(r"libcuda\.so\.([0-9]{3}(?:\.[0-9]{1,3}){1,2})")
 _SOURCE = "https://docs.nvidia.com/deploy/cuda-compatibility/forward-compatibility.html"
 
 
-def libcuda_findings(driver: Dotted, devices: Sequence[Device]) -> Iterator[Finding]:
+def libcuda_findings(driver: PartialVersion, devices: Sequence[Device]) -> Iterator[Finding]:
     directory = next((place for place in path_list("LD_LIBRARY_PATH") if os.path.isfile(place / _NAME)), None)
     if directory is None:
         return
@@ -24,7 +24,9 @@ def libcuda_findings(driver: Dotted, devices: Sequence[Device]) -> Iterator[Find
     if library.parent.name == "stubs":
         message = f"LD_LIBRARY_PATH puts the toolkit's stub {library} ahead of the driver, so CUDA finds no GPU"
         yield Finding(Cause.DRIVER_NOT_LOADED, "error", message, fix, str(library))
-    elif (match := _VERSIONED.fullmatch(library.name)) and not (version := Dotted.parse(match[1])).agrees(driver):
+    elif (match := _VERSIONED.fullmatch(library.name)) and not (version := PartialVersion.parse(match[1])).agrees(
+        driver
+    ):
         found = f"LD_LIBRARY_PATH puts libcuda {version} ahead of that of driver {driver}"
         if version.below(driver):
             message = f"{found}, and CUDA refuses an older one (error 803)"

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from envpin.errors import InputError
 from envpin.host.amd import survey_amd
 from envpin.host.devices import CUDA_VARIABLE, Device, Survey, amd_variables, visible
 from envpin.host.environment import Environment, find_environment
@@ -17,6 +16,7 @@ from envpin.host.toolchain import Tool, find_tools
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
 from envpin.model import Arch, Gpu, Target
+from envpin.util.errors import InputError
 
 ROOT = Path("/")
 

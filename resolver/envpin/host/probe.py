@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from envpin.errors import InputError
-from envpin.files import decode
-from envpin.model import Dotted
+from envpin.model import PartialVersion
+from envpin.util.errors import InputError
+from envpin.util.files import decode
 
 DEFAULT_TIMEOUT = 5.0
 _MAX_OUTPUT = 1_000_000
@@ -97,9 +97,9 @@ def path_list(variable: str) -> list[Path]:
     return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
 
 
-def dotted(text: str | None) -> Dotted | None:
+def dotted(text: str | None) -> PartialVersion | None:
     """A version, or `None` for anything else, such as nvidia-smi's `[N/A]`."""
     try:
-        return Dotted.parse(text.strip()) if text else None
+        return PartialVersion.parse(text.strip()) if text else None
     except ValueError:
         return None

@@ -15,7 +15,6 @@ from packaging.requirements import Requirement
 
 from envpin.compat.bounds import bounds_outside
 from envpin.compat.context import TORCH, Context
-from envpin.errors import EnvpinError
 from envpin.host.environment import Environment
 from envpin.host.inventory import Inventory
 from envpin.host.overlaps import Overlap
@@ -25,6 +24,7 @@ from envpin.model import PYPI, Build, Finding, Stack
 from envpin.model.requirements import name_of
 from envpin.solve.choose import Request
 from envpin.solve.options import Options
+from envpin.util.errors import EnvpinError
 from envpin.util.redact import redact
 
 _MAX_TRIES = 24

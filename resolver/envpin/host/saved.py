@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from envpin.errors import InputError
-from envpin.files import parse_toml, read_text, write_atomic
 from envpin.model import Gpu, Target
+from envpin.util.errors import InputError
+from envpin.util.files import parse_toml, read_text, write_atomic
 
 FORMAT = 1
 _KEYS = ("driver", "python", "platform", "glibc", "cuda", "nvcc", "gcc", "clang", "msvc")

@@ -6,7 +6,7 @@ import re
 
 from envpin.host.devices import Device
 from envpin.host.probe import dotted
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 
 # The number after "NVIDIA-SMI" is the tool's own, and can differ from the driver's. Branch 610 renamed the label.
 DRIVER = re.compile(r"(?:Driver|KMD) Version {0,80}: {0,3}(\d{3}\.\d{1,3}(?:\.\d{1,3})?)")
@@ -20,7 +20,7 @@ _INDEX = re.compile(r"[0-9]{1,4}")
 _CAPABILITY = re.compile(r"\d{1,2}\.\d")
 
 
-def parse_csv(text: str, fields: list[str]) -> tuple[Dotted | None, list[Device]]:
+def parse_csv(text: str, fields: list[str]) -> tuple[PartialVersion | None, list[Device]]:
     """`--query-gpu=FIELDS --format=csv,noheader`. Warnings may stand between the rows."""
     driver, devices = None, []
     for line in text.splitlines():
@@ -37,7 +37,7 @@ def parse_csv(text: str, fields: list[str]) -> tuple[Dotted | None, list[Device]
     return driver, devices
 
 
-def parse_table(text: str) -> tuple[Dotted | None, list[Device]]:
+def parse_table(text: str) -> tuple[PartialVersion | None, list[Device]]:
     """Plain `nvidia-smi`. It cuts long names short."""
     driver = DRIVER.search(text)
     devices = [Device(int(number), name) for number, name in TABLE_ROW.findall(text)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envpin.host.probe import children, dotted, peek
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 
 _NVIDIA_PCI_VENDOR = "0x10de"
 _DISPLAY_PCI_CLASS = "0x03"
@@ -18,9 +18,9 @@ _DISPLAY_PCI_CLASS = "0x03"
 
 class System(NamedTuple):
     platform: str | None
-    glibc: Dotted | None = None
+    glibc: PartialVersion | None = None
     container: str = ""
-    kernel_module: Dotted | None = None
+    kernel_module: PartialVersion | None = None
     """The version of the NVIDIA module that is loaded now."""
     nvidia_on_bus: bool = False
 
@@ -40,7 +40,7 @@ def _linux(root: Path) -> str | None:
     return "wsl" if "microsoft" in peek(root / "proc/sys/kernel/osrelease").lower() else "linux"
 
 
-def _glibc() -> Dotted | None:
+def _glibc() -> PartialVersion | None:
     try:
         return dotted((os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2])
     except (ValueError, OSError):

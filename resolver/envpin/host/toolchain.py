@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envpin.host.probe import ask, children, dotted, path_list
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 
 _COMPILER_NAME = re.compile(r"(?:[\w-]+-conda-linux-gnu-)?(?:g\+\+|clang\+\+)(?:-\d+)?|cl\.exe")
 _BANNERS = (
@@ -26,13 +26,13 @@ _BANNERS = (
 class Tool(NamedTuple):
     kind: str
     """`nvcc`, `gcc`, `clang` or `msvc`."""
-    version: Dotted
+    version: PartialVersion
     path: str
     chosen: bool
     """Whether torch's extension builder would take this one."""
 
 
-def parse_banner(text: str) -> tuple[str, Dotted] | None:
+def parse_banner(text: str) -> tuple[str, PartialVersion] | None:
     for kind, pattern in _BANNERS:
         if (match := pattern.search(text)) and (version := dotted("".join(match.groups()))):
             return kind, version

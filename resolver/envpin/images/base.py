@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from envpin.errors import InputError, OutsideError
 from envpin.images.catalog import Catalog
 from envpin.images.faults import outside_fault
 from envpin.matrix.rows import words
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted
+from envpin.model import PartialVersion
+from envpin.util.errors import InputError, OutsideError
 from envpin.util.process import run
 
 if TYPE_CHECKING:
@@ -147,8 +147,8 @@ def make_base(engine: Engine, base: LocalBase, matrix: Matrix, progress: Progres
     if not refresh and (found := engine.find(base.tag)):
         return found
     catalog = Catalog(matrix)
-    first = Dotted.parse(catalog.setting("conda", "first_cuda"))
-    if base.cuda and Dotted.parse(base.cuda).below(first):
+    first = PartialVersion.parse(catalog.setting("conda", "first_cuda"))
+    if base.cuda and PartialVersion.parse(base.cuda).below(first):
         hint = "Name one of NVIDIA's devel images with --cuda-base, or ask for a newer --cuda."
         raise InputError(f"a local base cannot hold CUDA {base.cuda}: the first that it can is {first}", hint)
     with tempfile.TemporaryDirectory(prefix="envpin-base-") as name:

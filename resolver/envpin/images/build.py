@@ -14,19 +14,19 @@ from typing import IO
 
 from docker.utils import create_archive
 
-from envpin.errors import InputError
-from envpin.files import read_text
 from envpin.images.base import LocalBase, make_base
 from envpin.images.buildkit import build_with_client
 from envpin.images.catalog import tag_name
 from envpin.images.context import files_to_send, platform_of, project_of
 from envpin.images.dockerfile import SUPPORT
 from envpin.images.engine import Engine, Image, Progress, quiet
+from envpin.images.notes import left_out
 from envpin.images.rebase import rebased
-from envpin.images.remarks import left_out
 from envpin.images.settings import as_build_arguments, machine_settings
 from envpin.matrix.store import Matrix
 from envpin.project.read import read_project
+from envpin.util.errors import InputError
+from envpin.util.files import read_text
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
-from envpin.errors import OutsideError
 from envpin.images.faults import build_fault
+from envpin.util.errors import OutsideError
 from envpin.util.process import running
 from envpin.util.redact import redact
 

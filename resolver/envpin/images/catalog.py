@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from envpin.errors import InputError
 from envpin.matrix.rows import words
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Dotted
+from envpin.model import Build, PartialVersion
+from envpin.util.errors import InputError
 
 _NAME = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REFERENCE = re.compile(
@@ -42,7 +42,7 @@ def debian_packages(names: Iterable[str]) -> tuple[str, ...]:
 
 
 class CudaImage(NamedTuple):
-    version: Dotted
+    version: PartialVersion
     gcc: int
     image: str
     cudnn: str = ""
@@ -81,7 +81,12 @@ class Catalog:
         known = {_tag(row): row["cudnn"] for row in self._bundled["cuda"]["rows"]}
         rows = {str(row["version"]): row for row in self._rows("cuda", "version", "gcc", "image")}
         return sorted(
-            CudaImage(Dotted.parse(key), int(row["gcc"]), _pinned(row), str(row.get("cudnn", known.get(_tag(row), ""))))
+            CudaImage(
+                PartialVersion.parse(key),
+                int(row["gcc"]),
+                _pinned(row),
+                str(row.get("cudnn", known.get(_tag(row), ""))),
+            )
             for key, row in rows.items()
         )
 

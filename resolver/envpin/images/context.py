@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from envpin.errors import InputError
-from envpin.files import read_text, write_atomic
 from envpin.images.catalog import Catalog
 from envpin.images.dockerfile import SUPPORT, labels, render_dockerfile, source_files, template
 from envpin.images.launch import compose_file, devcontainer_file
 from envpin.images.recipe import ImageOptions, Recipe
 from envpin.images.selection import Selection, ignore_patterns, pattern_for, select
 from envpin.images.snapshot import SNAPSHOT, copy_project, is_copy_of
-from envpin.lock.model import LockedPackage
-from envpin.lock.requirements_txt import render
-from envpin.lock.urls import is_url
+from envpin.index.urls import is_url
+from envpin.lockfile.model import LockedPackage
+from envpin.lockfile.requirements_txt import render
 from envpin.matrix.store import Matrix
 from envpin.project.model import Project
+from envpin.util.errors import InputError
+from envpin.util.files import read_text, write_atomic
 from envpin.util.guard import inside, tree_inside
 
 FORMAT = 1

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from envpin.images.catalog import CudaImage
 from envpin.images.recipe import Recipe
 from envpin.images.toolkit import Toolkit
-from envpin.lock.urls import is_url
-from envpin.model import Dotted
-from envpin.paths import bundled
+from envpin.index.urls import is_url
+from envpin.model import PartialVersion
+from envpin.util.paths import bundled
 from envpin.util.redact import redact
 
 SUPPORT = ".envpin-image"
@@ -204,7 +204,7 @@ def runtime_variables(recipe: Recipe) -> dict[str, str]:
         variables["NVIDIA_REQUIRE_CUDA"] = f"driver>={recipe.min_driver}" if recipe.min_driver else ""
     if recipe.on_jetson:  # There the runtime knows no `driver`, and would refuse the image.
         cuda = recipe.lock.cuda or (str(recipe.toolkit.source.version) if recipe.toolkit else "")
-        variables["NVIDIA_REQUIRE_CUDA"] = cuda and f"cuda>={Dotted.parse(cuda).major}.0"
+        variables["NVIDIA_REQUIRE_CUDA"] = cuda and f"cuda>={PartialVersion.parse(cuda).major}.0"
     return variables
 
 

@@ -20,8 +20,8 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from docker.types import DeviceRequest
 from docker.utils import parse_repository_tag
 
-from envpin.errors import InputError, OutsideError
 from envpin.images.faults import build_fault, outside_fault
+from envpin.util.errors import InputError, OutsideError
 from envpin.util.redact import redact
 
 Progress = Callable[[str], None]

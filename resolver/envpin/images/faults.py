@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from envpin.errors import EnvpinError, OutsideError
+from envpin.util.errors import EnvpinError, OutsideError
 from envpin.util.redact import redact
 
 _OUTSIDE = (

@@ -6,10 +6,10 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from envpin.errors import InputError
-from envpin.files import read_text
-from envpin.lock.model import Lock
+from envpin.lockfile.model import Lock
 from envpin.project.model import Project
+from envpin.util.errors import InputError
+from envpin.util.files import read_text
 
 _NATIVE = (".cu", ".c", ".cc", ".cpp", ".cxx", ".pyx")
 _NOT_SOURCE = {"build", "dist", "node_modules", "site-packages", "docs", "tests"}

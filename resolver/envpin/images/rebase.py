@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from envpin.errors import InputError
 from envpin.images.base import LocalBase
 from envpin.images.dockerfile import quoted, template
 from envpin.images.recipe import LOCAL, is_known_base
+from envpin.util.errors import InputError
 
 
 def _with_image(dockerfile: str, stage: str, image: str, then: str = "") -> str:

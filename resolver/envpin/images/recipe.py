@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envpin.errors import InputError
 from envpin.images.base import LocalBase
 from envpin.images.catalog import Catalog, CudaImage, debian_packages, image_name
 from envpin.images.local import LocalPackage, compiled_at_run_time, local_packages
 from envpin.images.toolkit import Libraries, Needs, Toolkit
-from envpin.lock.model import Lock, LockedPackage
+from envpin.lockfile.model import Lock, LockedPackage
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted, Resolution, Stack, Target
+from envpin.model import PartialVersion, Resolution, Stack, Target
 from envpin.project.model import Project
+from envpin.util.errors import InputError
 
 LOCAL = "local"
 """As a base, it stands for the one that `envpin image base` makes for the lock's Python."""
@@ -59,7 +59,7 @@ class Recipe:
     """Debian packages that follow from the frameworks, and so can lie below them."""
     late_packages: tuple[str, ...]
     build_packages: tuple[str, ...]
-    min_driver: Dotted | None
+    min_driver: PartialVersion | None
     shares_wheel_libraries: bool
     """A package looks for CUDA on the system's library path, and torch's wheels have it."""
     has_code: bool
@@ -89,10 +89,10 @@ def image_target(target: Target, matrix: Matrix, base: str = "") -> Target:
         hint = "Use --platform wsl for Docker Desktop on Windows, or --platform linux."
         raise InputError(f"an image holds Linux, not {target.platform}", hint)
     catalog, named = Catalog(matrix), python_in_name(base)
-    python = target.python or (Dotted.parse(named) if named else None)
-    if python and named and not python.agrees(Dotted.parse(named)):
+    python = target.python or (PartialVersion.parse(named) if named else None)
+    if python and named and not python.agrees(PartialVersion.parse(named)):
         raise InputError(f"{base} holds Python {named}, not {python}", "Leave out --python, or name another base.")
-    glibc, debian = target.glibc, Dotted.parse(catalog.setting("debian", "glibc"))
+    glibc, debian = target.glibc, PartialVersion.parse(catalog.setting("debian", "glibc"))
     if glibc and is_known_base(base) and debian.below(glibc):
         glibc = debian
     return replace(target, python=python and python.first(2), glibc=glibc, gcc=None, clang=None, msvc=None)
@@ -145,13 +145,13 @@ def plan_image(
     project: Project, lock: Lock, resolution: Resolution, lock_dir: Path, matrix: Matrix, options: ImageOptions
 ) -> Recipe:
     catalog, target, stack = Catalog(matrix), resolution.target, resolution.stack or Stack(())
-    python = str(Dotted.parse(lock.python).first(2))
+    python = str(PartialVersion.parse(lock.python).first(2))
     base = _choose_base(python, options, catalog)
     local = local_packages(project, lock, lock_dir) if options.install_project else []
     if (own := LocalBase.named(base)) and own.cuda and not options.cuda_base:
-        target = replace(target, nvcc=Dotted.parse(own.cuda))
+        target = replace(target, nvcc=PartialVersion.parse(own.cuda))
     if options.nvcc:
-        target = replace(target, nvcc=Dotted.parse(options.nvcc))
+        target = replace(target, nvcc=PartialVersion.parse(options.nvcc))
     needs = Needs(stack, {package.name: package.version for package in lock.packages}, target, matrix)
     toolkit = needs.toolkit(
         to_build=any(package.cuda for package in local) or any(package.compiles_cuda for package in lock.packages),

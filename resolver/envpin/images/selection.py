@@ -12,8 +12,8 @@ from fnmatch import translate
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from envpin.files import decode
 from envpin.images.dockerfile import SUPPORT, template
+from envpin.util.files import decode
 from envpin.util.git import git, repository_of
 from envpin.util.redact import holds_credential
 

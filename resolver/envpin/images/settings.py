@@ -16,13 +16,14 @@ from urllib.parse import urlsplit
 import certifi
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from envpin.errors import InputError
-from envpin.files import read_text
-from envpin.indexes import public_url
-from envpin.lock.settings import read_settings
-from envpin.lock.urls import holds_token
-from envpin.lock.web import login_of
-from envpin.project.model import Index, Project
+from envpin.index.config import public_url
+from envpin.index.http import login_of
+from envpin.index.model import Index
+from envpin.index.settings import read_settings
+from envpin.index.urls import holds_token
+from envpin.project.model import Project
+from envpin.util.errors import InputError
+from envpin.util.files import read_text
 from envpin.util.variables import VARIABLE, expand
 
 CARRIER, _MARK = "ftp_proxy", "envpin:"
@@ -65,7 +66,7 @@ def _word(text: str) -> str:
 
 
 def _netrc(needed: set[str], indexes: Iterable[Index]) -> str:
-    """Logins for the hosts that the build will ask, and for no other."""
+    """Credentials for the hosts that the build will ask, and for no other."""
     logins = _saved_logins()
     logins.update({urlsplit(index.url).hostname or "": login for index in indexes if (login := login_of(index))})
     chosen = ((host, *logins[host]) for host in sorted(needed & logins.keys()))

@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from envpin.errors import InputError, OutsideError
-from envpin.files import read_text
 from envpin.images.faults import outside_fault
 from envpin.images.report import SmokeReport
-from envpin.paths import bundled
+from envpin.util.errors import InputError, OutsideError
+from envpin.util.files import read_text
+from envpin.util.paths import bundled
 from envpin.util.process import running
 
 if TYPE_CHECKING:

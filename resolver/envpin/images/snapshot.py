@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from envpin.errors import InputError, OutsideError
 from envpin.images.dockerfile import SUPPORT
 from envpin.project.read import read_project
+from envpin.util.errors import InputError, OutsideError
 from envpin.util.git import repository_of
 from envpin.util.guard import inside
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from envpin.compat.context import Context
 from envpin.compat.libraries import cudnn_major
 from envpin.compat.toolchain import build_script_variables, proven_toolkits, toolchain_for
-from envpin.errors import EnvpinError
 from envpin.images.catalog import Catalog, CudaImage
 from envpin.matrix.store import Matrix
-from envpin.model import Arch, Build, Dotted, Stack, Target
+from envpin.model import Arch, Build, PartialVersion, Stack, Target
+from envpin.util.errors import EnvpinError
 
 
 class Toolkit(NamedTuple):
@@ -23,7 +23,7 @@ class Toolkit(NamedTuple):
     """It stays in the final image."""
     libraries: bool
     """Something loads the toolkit's own libraries and cuDNN, which no wheel brings."""
-    min_driver: Dotted | None
+    min_driver: PartialVersion | None
     """What it adds to the wheels' floor."""
     cudnn: str = ""
     """The major of cuDNN that is looked for, if a particular one is."""
@@ -36,7 +36,7 @@ class Libraries(NamedTuple):
 
     source: CudaImage
     names: tuple[str, ...]
-    min_driver: Dotted | None
+    min_driver: PartialVersion | None
 
 
 class Needs:
@@ -67,10 +67,10 @@ class Needs:
     def _wheels_supply(self, build: Build) -> bool:
         """Tell whether NVIDIA's wheels, which a framework brings, hold the CUDA and the cuDNN that a build loads."""
         cudnn = cudnn_major(build, self.context)
-        has_cudnn = not cudnn or self._has_wheel("nvidia-cudnn", Dotted.parse(cudnn))
+        has_cudnn = not cudnn or self._has_wheel("nvidia-cudnn", PartialVersion.parse(cudnn))
         return has_cudnn and self._has_wheel("nvidia-cublas", build.cuda)
 
-    def _has_wheel(self, stem: str, wanted: Dotted | None) -> bool:
+    def _has_wheel(self, stem: str, wanted: PartialVersion | None) -> bool:
         versions = (version for name, version in self.locked.items() if re.fullmatch(rf"{stem}(-cu\d+)?", name))
         return any(wanted is None or version.startswith(f"{wanted.major}.") for version in versions)
 
@@ -95,7 +95,7 @@ class Needs:
         proven = proven_toolkits(stack.builds, matrix)
         sources = [image for image in self._usable(cuda) if not target.nvcc or target.nvcc.agrees(image.version)]
         for source in sorted(sources, key=lambda image: (not image.has_cudnn(cudnn), str(image.version) not in proven)):
-            with_it = replace(target, nvcc=source.version, gcc=Dotted.parse(str(source.gcc)))
+            with_it = replace(target, nvcc=source.version, gcc=PartialVersion.parse(str(source.gcc)))
             toolchain = toolchain_for(stack, with_it, matrix) if recipes else None
             if toolchain or ((insist or not recipes) and self._knows_gpus(source)):
                 scripts = (build_script_variables(build, stack, with_it, matrix) for build in stack.builds)
@@ -123,7 +123,7 @@ class Needs:
                 return source
         raise self._no_image(f"has the CUDA {build.cuda}{cudnn and f' and cuDNN {cudnn}'} that {build} loads,")
 
-    def _usable(self, cuda: Dotted | None, *, compiles: bool = True) -> Iterator[CudaImage]:
+    def _usable(self, cuda: PartialVersion | None, *, compiles: bool = True) -> Iterator[CudaImage]:
         driver = self.target.driver
         for source in _in_order(self.catalog.toolkits, cuda):
             if not (driver and (floor := self._floor(source, compiles=compiles)) and driver.below(floor)):
@@ -132,7 +132,7 @@ class Needs:
     def _knows_gpus(self, source: CudaImage) -> bool:
         return all(self.matrix.cuda.compiles(source.version, arch) for arch in self.archs)
 
-    def _floor(self, source: CudaImage, *, compiles: bool = True) -> Dotted | None:
+    def _floor(self, source: CudaImage, *, compiles: bool = True) -> PartialVersion | None:
         """PTX needs the toolkit's own driver. vllm brings numba for the CPU, and keeps a toolkit for FlashInfer."""
         cuda, for_another = self.matrix.cuda, not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
         from_ptx = any(self.matrix.package_of(build).jit == "ptx" for build in self.stack.builds)
@@ -147,7 +147,7 @@ class Needs:
         )
 
 
-def _in_order(toolkits: list[CudaImage], cuda: Dotted | None) -> list[CudaImage]:
+def _in_order(toolkits: list[CudaImage], cuda: PartialVersion | None) -> list[CudaImage]:
     """The stack's own CUDA, then later minors, then earlier ones. With none, the oldest asks least of the driver."""
     if cuda is None:
         return sorted(toolkits, key=lambda each: (each.version.major < 12, each.version))

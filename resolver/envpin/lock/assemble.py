@@ -9,17 +9,17 @@ from pathlib import Path
 
 from envpin.compat.driver import min_driver
 from envpin.compat.toolchain import toolchain_for
-from envpin.errors import EnvpinError
-from envpin.indexes import public_url
-from envpin.lock import build_tools
-from envpin.lock.model import File, Lock, LockedPackage
-from envpin.lock.request import target_flags
-from envpin.lock.search import Found
+from envpin.index.config import public_url
+from envpin.index.urls import path_of, relative_to, without_credentials
+from envpin.lock.loop import Found
+from envpin.lock.request import LOCAL_EXTENSION
 from envpin.lock.sources import Sources
-from envpin.lock.urls import path_of, relative_to, without_credentials
-from envpin.lock.wish import LOCAL_EXTENSION
-from envpin.model import Dotted, Stack
+from envpin.lockfile.model import File, Lock, LockedPackage
+from envpin.matrix import build_tools
+from envpin.matrix.targets import target_flags
+from envpin.model import PartialVersion, Stack
 from envpin.project.model import Dependency, Link, Project
+from envpin.util.errors import EnvpinError
 from envpin.util.redact import conceal
 
 _LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
@@ -49,7 +49,9 @@ def assemble(found: Found, project: Project, sources: Sources, stated: Sequence[
         changes=tuple(found.changes),
     )
     own = [str(one.requirement) for one in project.build_constraints]
-    caps = build_tools.standing_caps(matrix, lock.isolated_builds)
+    caps = build_tools.standing_caps(
+        matrix, [built.files[0].uploaded if built.files else "" for built in lock.isolated_builds]
+    )
     return replace(lock, build_constraints=tuple(sorted({*own, *caps})))
 
 
@@ -89,10 +91,10 @@ def _portable(package: LockedPackage, sources: Sources, out: Path) -> LockedPack
     return replace(package, location=location, index=index, files=tuple(map(file_at, package.files)))
 
 
-def glibc_floor(packages: Iterable[LockedPackage]) -> tuple[Dotted, str] | None:
+def glibc_floor(packages: Iterable[LockedPackage]) -> tuple[PartialVersion, str] | None:
     """The oldest glibc on which every package has a wheel, and the package that sets it."""
     floors = [(min(minors), one.name) for one in packages if (minors := list(_glibc_minors(one.files)))]
-    return (Dotted.parse(f"2.{max(floors)[0]}"), max(floors)[1]) if floors and max(floors)[0] else None
+    return (PartialVersion.parse(f"2.{max(floors)[0]}"), max(floors)[1]) if floors and max(floors)[0] else None
 
 
 def _glibc_minors(files: Iterable[File]) -> Iterator[int]:

@@ -10,20 +10,20 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envpin.errors import OutsideError
-from envpin.indexes import public_url
-from envpin.lock.model import Change
+from envpin.index.config import public_url
 from envpin.lock.relax import relax
+from envpin.lock.request import LockRequest
 from envpin.lock.sources import Sources
-from envpin.lock.wish import Wish
-from envpin.model import PYPI, Cause, Dotted, Finding, Resolution, Stack
+from envpin.lockfile.model import Change
+from envpin.model import PYPI, Cause, Finding, PartialVersion, Resolution, Stack
 from envpin.model.finding import by_severity
 from envpin.project.requirement import exact_version
+from envpin.util.errors import OutsideError
 
 
 class Choice(NamedTuple):
     resolution: Resolution
-    wish: Wish
+    wish: LockRequest
     """As it was finally asked."""
     changes: Sequence[Change] = ()
     notes: Sequence[Finding] = ()
@@ -33,17 +33,17 @@ class Choice(NamedTuple):
 class Chooser:
     sources: Sources
     may_relax: bool
-    cuda: Dotted | None = None
+    cuda: PartialVersion | None = None
     """The CUDA that the project's authors used."""
     kept: Mapping[str, str] = field(default_factory=dict)
     """The versions of the old lock."""
     caps: dict[str, str] = field(default_factory=dict)
     """The versions that uv found for indirect dependencies. Newer ones would push their dependents back."""
-    python_tiers: Sequence[Sequence[Dotted]] = ()
+    python_tiers: Sequence[Sequence[PartialVersion]] = ()
     """Ever wider sets of Pythons, the narrowest being those with wheels of the most pins."""
     _outage: OutsideError | None = None
 
-    def choose(self, wish: Wish) -> Choice:
+    def choose(self, wish: LockRequest) -> Choice:
         if self._outage is None:
             choice = self._choose(wish)
             self._outage = self._check_indexes(choice.resolution.stack)
@@ -74,14 +74,14 @@ class Chooser:
                 return OutsideError(message, hint if build.index.isidentifier() else "Check the network.")
         return None
 
-    def _choose(self, wish: Wish) -> Choice:
+    def _choose(self, wish: LockRequest) -> Choice:
         wish, notes = self._untagged(wish) if wish.options.pypi_only else (wish, [])
         choice = self._preferred(wish)
         if choice.resolution.stack is None and self.may_relax and (relaxed := relax(wish)):
             choice = self._preferred(relaxed[0])._replace(changes=relaxed[1])
         return choice._replace(notes=[*notes, *choice.notes])
 
-    def _untagged(self, wish: Wish) -> tuple[Wish, list[Finding]]:
+    def _untagged(self, wish: LockRequest) -> tuple[LockRequest, list[Finding]]:
         """`torch==2.2.2+cu121` is PyPI's 2.2.2 by another name. In an outage, any variant of that release may serve."""
         notes = []
         for requirement in (*wish.covered(), *wish.constraints):
@@ -99,7 +99,7 @@ class Chooser:
                 notes.append(Finding(Cause.RELAXED, "note" if same else "warning", message, packages=(package.name,)))
         return wish, notes
 
-    def _preferred(self, wish: Wish) -> Choice:
+    def _preferred(self, wish: LockRequest) -> Choice:
         cudas = [self.cuda, None] if self.cuda and not (wish.target.cuda or wish.options.pypi_only) else [None]
         allowed = wish.options.pythons
         tiers = [tuple(python for python in tier if python in allowed) for tier in self.python_tiers]
@@ -115,7 +115,7 @@ class Chooser:
             notes.append(Finding(Cause.EXCLUDED, "note", f"the project names CUDA {self.cuda}; the lock has {used}"))
         return Choice(resolution, attempt, notes=notes)
 
-    def _holds(self, wish: Wish) -> Iterator[list[Requirement]]:
+    def _holds(self, wish: LockRequest) -> Iterator[list[Requirement]]:
         """Old pins and caps, then fewer and fewer. An old pin that the project now rules out is not even tried."""
         kept = [
             Requirement(f"{name}=={version}")

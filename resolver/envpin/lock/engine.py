@@ -8,32 +8,32 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from envpin.errors import OutsideError
-from envpin.indexes import public_url
-from envpin.lock import pythons, remarks, store
-from envpin.lock.asking import drop_conda_strangers, drop_foreign_tags, first_wish
+from envpin.index.availability import Listing
+from envpin.index.config import public_url
+from envpin.index.settings import read_settings
+from envpin.lock import notes
 from envpin.lock.assemble import assemble
 from envpin.lock.choose import Chooser
-from envpin.lock.compile import Compiler, Job
+from envpin.lock.fingerprint import digest, request_of
 from envpin.lock.inputs import Inputs, link_line
-from envpin.lock.listing import Listing
-from envpin.lock.model import Change, Lock, LockResult, merged
-from envpin.lock.request import digest, request_of
-from envpin.lock.search import ASSUMED_GLIBC, Search
-from envpin.lock.settings import read_settings
+from envpin.lock.loop import ASSUMED_GLIBC, Search
+from envpin.lock.request import LockRequest, drop_conda_strangers, drop_foreign_tags, first_wish, python_tiers
 from envpin.lock.source_builds import SourceBuilds
 from envpin.lock.sources import Sources, gather
-from envpin.lock.uv import Progress, Uv, scratch
-from envpin.lock.wish import Wish
+from envpin.lock.uv_resolver import UvRequest, UvResolver
+from envpin.lockfile import store
+from envpin.lockfile.model import Change, Lock, LockResult, merged
 from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.store import Matrix
-from envpin.model import Cause, Dotted, Finding, Resolution, Target
+from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity
 from envpin.project.limits import admits
 from envpin.project.links import parse_link
 from envpin.project.model import Dependency, Project
 from envpin.solve.options import Options
 from envpin.solve.order import members
+from envpin.util.errors import OutsideError
+from envpin.uv.process import Progress, Uv, scratch
 
 
 def lock_project(
@@ -114,7 +114,7 @@ class _Locker:
             return LockResult(replace(found, findings=(*found.findings, *self._left_out())))
         found = replace(found, changes=merged([*self.changes, *found.changes]))
         lock = assemble(found, self.project, self.sources, [*self.inputs.dependencies, *self.inputs.links], out)
-        resolution = remarks.resolution(found, lock, search, self.given, self.old)
+        resolution = notes.resolution(found, lock, search, self.given, self.old)
         resolution = replace(resolution, findings=by_severity((*resolution.findings, *self._left_out())))
         if resolution.evidence < self.options.min_evidence:
             message = f"with its indirect dependencies, the set's evidence is only {resolution.evidence}"
@@ -122,12 +122,12 @@ class _Locker:
             return LockResult(replace(resolution, stack=None, findings=(weak, *resolution.findings)))
         return LockResult(resolution, replace(lock, request=request, inputs=fingerprint))
 
-    def _wish(self) -> Wish:
+    def _wish(self) -> LockRequest:
         return first_wish(self.project, self.inputs, self.target, self.matrix, self.options)
 
-    def _cuda(self) -> Dotted | None:
+    def _cuda(self) -> PartialVersion | None:
         cuda = (cuda_of_variant(self.sources.torch.variant) if self.sources.torch else "") or self.project.cuda
-        return Dotted.parse(cuda) if cuda and self.target.nvidia else None
+        return PartialVersion.parse(cuda) if cuda and self.target.nvidia else None
 
     def _check_python(self) -> Resolution | None:
         wanted, python = self.project.requires_python, self.given.python
@@ -163,8 +163,8 @@ class _Locker:
         self.changes += changes
         if not (wish.target.python or wish.python):
             chooser.python_tiers = self._python_tiers(wish)
-        compiler = Compiler(uv, self.project, self.listing, self.inputs, self.say, no_build=self.no_build)
-        job = Job(
+        uv_resolver = UvResolver(uv, self.project, self.listing, self.inputs, self.say, no_build=self.no_build)
+        job = UvRequest(
             python=self.matrix.pythons[0],
             platform=self.listing.platform,
             glibc=ASSUMED_GLIBC,
@@ -174,16 +174,16 @@ class _Locker:
             preferences=chooser.kept,
             as_of=self.as_of,
         )
-        builds = SourceBuilds(self.inputs, compiler, bool(self.project.cuda_sources))
-        return Search(wish, job, chooser, compiler, builds, self.say)
+        builds = SourceBuilds(self.inputs, uv_resolver, bool(self.project.cuda_sources))
+        return Search(wish, job, chooser, uv_resolver, builds, self.say)
 
-    def _python_tiers(self, wish: Wish) -> list[list[Dotted]]:
+    def _python_tiers(self, wish: LockRequest) -> list[list[PartialVersion]]:
         """The old lock's Python, then by the wheels of the pins. The solver knows those of GPU packages."""
         gpu = {one.name for one in wish.covered() if members(one.name, self.matrix)[0].kind != "plain"}
         others = [one for one in wish.requirements if one.name not in gpu]
-        tiers = pythons.tiers(wish.options.pythons, others, self.listing)
+        tiers = python_tiers(wish.options.pythons, others, self.listing)
         same_day = self.old is not None and self.old.request.get("as-of", "") == self.as_of
-        return [[Dotted.parse(self.old.python)], *tiers] if self.old and same_day else tiers
+        return [[PartialVersion.parse(self.old.python)], *tiers] if self.old and same_day else tiers
 
     def _blame_missing_indexes(self, absent: Sequence[str]) -> None:
         """Without one of its indexes, a project that does not lock may be perfectly sound."""

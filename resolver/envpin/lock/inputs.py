@@ -10,14 +10,14 @@ from urllib.parse import quote
 
 from packaging.requirements import Requirement
 
-from envpin.errors import InputError
-from envpin.lock.git import check_out
-from envpin.lock.model import Lock, LockedPackage
-from envpin.lock.urls import path_of, without_credentials
+from envpin.index.urls import path_of, without_credentials
+from envpin.lockfile.model import Lock, LockedPackage
 from envpin.project.code import source_files
+from envpin.project.git import check_out
 from envpin.project.model import Dependency, Link, Project
 from envpin.project.package import package_files, read_package
 from envpin.project.requirement import with_marker
+from envpin.util.errors import InputError
 
 
 @dataclass

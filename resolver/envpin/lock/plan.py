@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 
 from envpin.compat.bounds import bounds
 from envpin.compat.judge import Judge
+from envpin.lock.request import LOCAL_EXTENSION
 from envpin.lock.sources import Sources
-from envpin.lock.wish import LOCAL_EXTENSION
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Stack, Target
 from envpin.model.finding import errors_in
@@ -76,6 +76,6 @@ def _caps_for_bystanders(stack: Stack, target: Target, matrix: Matrix) -> Iterat
             continue
         for place, release in enumerate(package.versions):
             builds = package.builds_of(release, target.wheel_platform)[:1]
-            if not any(errors_in(judge.together(build, peer)) for build in builds for peer in set(peers)):
+            if not any(errors_in(judge.check_pair(build, peer)) for build in builds for peer in set(peers)):
                 yield from [Requirement(f"{name}<={release}")] if place else []
                 break

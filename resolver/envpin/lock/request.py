@@ -1,89 +1,196 @@
-"""What a lock was asked for, recorded so that `--locked` can tell without a network whether it is stale."""
+"""What a lock asks of the solver."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from envpin.errors import InputError
-from envpin.indexes import public_url
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envpin.index.availability import Listing
 from envpin.lock.inputs import Inputs
-from envpin.lock.toml_text import present
-from envpin.lock.urls import path_of, relative_to, without_login
+from envpin.lockfile.model import Change
 from envpin.matrix.store import Matrix
-from envpin.matrix.targets import make_target
-from envpin.model import Gpu, Target
-from envpin.project.model import Dependency, Project
+from envpin.model import PartialVersion, Resolution, Target
+from envpin.model.requirements import applies
+from envpin.project.limits import admits
+from envpin.project.model import Dependency, Link, Project
+from envpin.project.pins import link_requirement
+from envpin.project.requirement import exact_version, is_capped, with_specifier
+from envpin.project.torch_index import TAGGED
+from envpin.solve.choose import Request
 from envpin.solve.options import Options
-from envpin.util.redact import conceal
+from envpin.solve.order import members
+from envpin.solve.resolve import resolve
+from envpin.util.errors import InputError
 
-NUMBERS = ("driver", "python", "cuda", "glibc", "nvcc", "gcc", "clang", "msvc")
-
-
-def target_flags(target: Target, matrix: Matrix) -> dict[str, Any]:
-    """The keyword arguments with which `make_target` gives this target again."""
-    known = {key: str(value) for key in ("platform", *NUMBERS) if (value := getattr(target, key))}
-    return present({"gpu": sorted({_gpu_flag(gpu, matrix) for gpu in target.gpus}), **known})
+LOCAL_EXTENSION = "local-extension"
 
 
-def _gpu_flag(gpu: Gpu, matrix: Matrix) -> str:
-    try:
-        if make_target(matrix, gpu.name).gpus == (gpu,):
-            return gpu.name
-    except InputError:
-        pass  # A detected card that the table lacks.
-    return gpu.sm.sm if gpu.sm else gpu.gfx or gpu.vendor
+@dataclass(frozen=True)
+class LockRequest:
+    matrix: Matrix
+    target: Target
+    options: Options
+    requirements: Sequence[Requirement]
+    constraints: Sequence[Requirement] = ()
+    """The project's own, which `--relax` may move."""
+    learned: Sequence[Requirement] = ()
+    python: PartialVersion | None = None
+    """The project's own, which `--relax` may move."""
+
+    def with_options(self, **changes: object) -> LockRequest:
+        return replace(self, options=replace(self.options, **changes))  # type: ignore[arg-type]
+
+    def with_range(self, name: str, specifier: str) -> LockRequest:
+        """With another range for a package, or another Python. An empty one frees it."""
+        if name == "python":
+            return replace(self, python=PartialVersion.parse(specifier[2:]) if specifier else None)
+        return replace(
+            self,
+            requirements=[with_specifier(one, specifier) if one.name == name else one for one in self.requirements],
+            constraints=[with_specifier(one, specifier) if one.name == name else one for one in self.constraints],
+        )
+
+    def range_of(self, name: str) -> SpecifierSet:
+        if name == "python":
+            return SpecifierSet(f"=={self.python}" if self.python else "")
+        own = [one for one in (*self.requirements, *self.constraints) if one.name == name]
+        return SpecifierSet(",".join(str(one.specifier) for one in own))
+
+    def covered(self) -> list[Requirement]:
+        """The requirements that the matrix has releases for. uv finds the rest, and the judge says what it can."""
+        return [one for one in self.requirements if one.name in self.matrix.names and self._is_covered(one)]
+
+    def _is_covered(self, requirement: Requirement) -> bool:
+        packages, pin = members(requirement.name, self.matrix), exact_version(requirement)
+        if all(package.kind == "plain" for package in packages):
+            return True
+        if pin and "+" in pin:
+            release = Version(Version(pin).public)
+            builds = [build for package in packages for build in package.builds_of(release)]
+            return any(requirement.name in TAGGED or build.version == Version(pin) for build in builds)
+        ranges = [requirement.specifier, *(one.specifier for one in self.learned if one.name == requirement.name)]
+        releases = [release for package in packages for release in package.versions]
+        return all(any(one.contains(release, prereleases=True) for release in releases) for one in ranges)
+
+    def _request(self, requirements: Sequence[Requirement]) -> Request:
+        # The matrix's rules can name packages that it does not list, such as an old pandas against NumPy 2.
+        limits = (
+            *self.constraints,
+            *self.learned,
+            *(one for one in self.requirements if one.name not in self.matrix.names),
+        )
+        options = replace(self.options, constraints=(*self.options.constraints, *limits))
+        return Request(
+            requirements, replace(self.target, python=self.target.python or self.python), self.matrix, options
+        )
+
+    def _cores(self) -> list[list[Requirement]]:
+        """Growing parts of the request. A search proves a small part impossible far sooner than the whole."""
+        held = {one.name for one in (*self.options.constraints, *self.constraints, *self.learned) if is_capped(one)}
+        covered = self.covered()
+        capped = [one for one in covered if is_capped(one) or one.name in held]
+        ranged = {one.name for one in (*covered, *self.constraints) if one.specifier} | held
+        wider = [one for one in covered if one.name in ranged or members(one.name, self.matrix)[0].kind != "plain"]
+        return [capped, wider] if 0 < len(capped) < len(wider) else [wider]
+
+    def _impossible(self, cores: Sequence[list[Requirement]]) -> list[Requirement] | None:
+        return next((core for core in cores if self._request(core).newest() is None), None)
+
+    def is_possible(self) -> bool:
+        """Ordinary packages with no range are taken to have some release that fits."""
+        return self._impossible(self._cores()) is None
+
+    def resolve(self, *, explain: bool = False) -> Resolution:
+        covered = self.covered()
+        request = self._request(self._impossible([core for core in self._cores() if core != covered]) or covered)
+        return resolve(request.requirements, request.target, self.matrix, replace(request.options, explain=explain))
 
 
-def request_of(project: Project, target: Target, matrix: Matrix, options: Options, relax: bool) -> dict[str, Any]:
-    choices = {
-        "pypi-only": options.pypi_only,
-        "prefer": options.prefer if options.prefer != "proven" else "",
-        "min-evidence": str(options.min_evidence) if options.min_evidence else "",
-        "as-of": options.as_of and options.as_of.isoformat(),
-        "relax": relax,
-        "extra": sorted(project.chosen_extras),
-        "group": sorted(project.chosen_groups),
+def first_wish(project: Project, inputs: Inputs, target: Target, matrix: Matrix, options: Options) -> LockRequest:
+    allowed = [target.python] if target.python else _allowed_pythons(project, inputs, options.pythons or matrix.pythons)
+    own = PartialVersion.parse(project.python).first(2) if project.python and not target.python else None
+    overrides = {one.name: one.requirement.specifier for one in project.overrides}
+    requirements = [
+        with_specifier(one, overrides.get(one.name, one.specifier))
+        for one in _applicable(inputs.dependencies, target, allowed)
+        if one.name not in project.excludes
+    ]
+    wheels = [Dependency(pin) for pin in map(link_requirement, inputs.links) if pin and exact_version(pin)]
+    requirements += [one for one in _applicable(wheels, target, allowed) if one.name in matrix.names]
+    return LockRequest(
+        matrix,
+        target,
+        replace(options, pythons=tuple(allowed)),
+        sorted(requirements, key=lambda one: (one.name, str(one))),
+        list(_applicable(project.constraints, target, allowed)),
+        python=own if own in allowed else None,
+    )
+
+
+def _allowed_pythons(project: Project, inputs: Inputs, offered: Sequence[PartialVersion]) -> list[PartialVersion]:
+    allowed = [python for python in offered if admits(project.requires_python, python)]
+    if not allowed:
+        raise InputError(f"no Python that envpin knows is {project.requires_python}", "Correct requires-python.")
+    return [python for python in allowed if _wheels_serve(inputs.links, python)] or allowed
+
+
+def _wheels_serve(links: Sequence[Link], python: PartialVersion) -> bool:
+    """A wheel that is named by its URL settles the Python, unless a marker picks among several."""
+    names = [link.location.rpartition("/")[2] for link in links if not link.marker]
+    return all(f"-cp3{python.parts[1]}-" in name for name in names if "-cp3" in name and "-abi3-" not in name)
+
+
+def _applicable(
+    dependencies: Sequence[Dependency], target: Target, allowed: Sequence[PartialVersion]
+) -> Iterator[Requirement]:
+    """Without those for other machines, and without the markers that hold whichever Python is chosen."""
+    for dependency in dependencies:
+        requirement = copy.copy(dependency.requirement)
+        holds = {applies(requirement, target.wheel_platform or "linux", python) for python in allowed}
+        if True in holds:
+            requirement.marker = requirement.marker if False in holds else None
+            yield requirement
+
+
+def drop_conda_strangers(inputs: Inputs, listing: Listing, relax: bool) -> None:
+    """conda has packages, and releases, that PyPI never had. `--relax` can move such a pin to a release that it has."""
+    listed = [one for one in inputs.dependencies if one.conda and one.name not in listing.sources.matrix.names]
+    for one, offer in zip(listed, replace(listing, as_of="").offers([one.requirement for one in listed]), strict=True):
+        if not (offer.released or (offer.known and relax)):
+            inputs.dependencies.remove(one)
+            what = f"{one.requirement}, a conda release" if offer.known else f"{one.name}, a conda package"
+            inputs.left_out.append(f"{one.origin}: {what} that PyPI lacks")
+
+
+def drop_foreign_tags(wish: LockRequest, listing: Listing) -> tuple[LockRequest, list[Change]]:
+    """With its makers' index gone, the nearest thing to `2.1.0+pt113cu117` is PyPI's 2.1.0."""
+    tagged = [one for one in wish.requirements if "+" in (exact_version(one) or "") and one.name not in TAGGED]
+    tagged = [one for one in tagged if one not in wish.covered() and not listing.sources.others]
+    changes = []
+    for one, offer in zip(tagged, listing.offers(tagged), strict=True):
+        if not offer.released:
+            public = f"=={(exact_version(one) or '').partition('+')[0]}"
+            changes.append(Change(one.name, str(one.specifier), public, "no index in reach has that build"))
+            wish = wish.with_range(one.name, public)
+    return wish, changes
+
+
+def python_tiers(
+    pythons: Sequence[PartialVersion], requirements: Sequence[Requirement], listing: Listing
+) -> list[list[PartialVersion]]:
+    """Ever wider sets of `pythons`. An old pin has wheels only for old Pythons, and its source rarely builds."""
+    capped = [one for one in requirements if listing.as_of or is_capped(one)]
+    offers = list(zip(capped, listing.offers(capped), strict=True))
+    misses = {
+        python: sum(
+            bool(offer.pythons) and str(python) not in offer.pythons and applies(one, listing.platform, python)
+            for one, offer in offers
+        )
+        for python in pythons
     }
-    return {**target_flags(target, matrix), **present(choices)}
-
-
-def digest(project: Project, inputs: Inputs, request: dict[str, Any], *, by_value: bool = False) -> str:
-    """Of the meaning of the project's files, so that comments, order, letter case and encoding do not count.
-
-    A variable in a URL counts by its name, so that a new token leaves a lock fresh. Some locks hold it `by_value`.
-    """
-    root = project.root or Path.cwd()
-
-    def place(location: str) -> str:
-        if path := path_of(location):
-            return relative_to(path, root)
-        return without_login(location if by_value else conceal(location))
-
-    def listed(dependencies: list[Dependency]) -> list[tuple[str, ...]]:
-        return sorted({(str(one.requirement), public_url(one.index), *sorted(one.hashes)) for one in dependencies})
-
-    links = [replace(one, location=place(one.location), origin="") for one in (*inputs.links, *inputs.repositories)]
-    trees = [(one.name, place(one.location), one.editable, one.needs_torch, marker) for one, marker in inputs.trees]
-    content = {
-        "requirements": listed(inputs.dependencies),
-        "constraints": listed(project.constraints),
-        "overrides": listed(project.overrides),
-        "build-constraints": listed(project.build_constraints),
-        "build-requires": sorted(map(str, inputs.build_requires)),
-        "links": sorted(json.dumps(present(vars(link)), sort_keys=True) for link in links),
-        "trees": sorted(trees),
-        "indexes": [(index.role, place(index.url).rstrip("/")) for index in project.indexes],
-        "python": project.python,
-        "requires-python": project.requires_python.replace(" ", ""),
-        "cuda": project.cuda,
-        "cuda-sources": bool(project.cuda_sources),
-        "no-index": project.no_index,
-        "prereleases": project.prereleases,
-        **{key: sorted(getattr(project, key)) for key in ("excludes", "no_binary", "only_binary", "no_isolation")},
-        "request": request,
-    }
-    return hashlib.sha256(json.dumps(present(content), sort_keys=True).encode()).hexdigest()
+    return [[python for python in pythons if misses[python] <= most] for most in sorted(set(misses.values()))]

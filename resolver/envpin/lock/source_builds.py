@@ -8,23 +8,23 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from envpin.errors import InputError
-from envpin.lock import build_tools
-from envpin.lock.compile import Compiled, Compiler
 from envpin.lock.inputs import Inputs
-from envpin.lock.model import LockedPackage
-from envpin.lock.sdist import SourceFacts, read_sdist
-from envpin.model import Dotted, Stack
+from envpin.lock.uv_resolver import UvResolver, UvResult
+from envpin.lockfile.model import LockedPackage
+from envpin.matrix import build_tools
+from envpin.model import PartialVersion, Stack
 from envpin.model.requirements import applies
 from envpin.project.requirement import parse_requirement, with_marker
+from envpin.project.sdist import SourceFacts, read_sdist
+from envpin.util.errors import InputError
 
 # The environment has the locked torch and NumPy, whatever an isolated build would have fetched.
 _SUPPLIED = ("torch", "numpy", "oldest-supported-numpy")
 
 
 class SourceBuilds:
-    def __init__(self, inputs: Inputs, compiler: Compiler, has_cuda_sources: bool) -> None:
-        self.inputs, self.compiler, self.matrix = inputs, compiler, compiler.sources.matrix
+    def __init__(self, inputs: Inputs, uv_resolver: UvResolver, has_cuda_sources: bool) -> None:
+        self.inputs, self.uv_resolver, self.matrix = inputs, uv_resolver, uv_resolver.sources.matrix
         self.linked = {link.name for link in inputs.links} | {package.name for package, _ in inputs.trees}
         """The packages that do not come from an index."""
         self.own_cuda = has_cuda_sources or any(package.compiles_cuda for package, _ in inputs.trees)
@@ -41,7 +41,7 @@ class SourceBuilds:
         for build in stack.builds:
             recipe = self.matrix.package_of(build).compile_of(build)
             if recipe and build.platform == "source" and recipe.get("against") != "none" and not build.url:
-                self.compiler.read_source(build.name, str(build.version))
+                self.uv_resolver.read_source(build.name, str(build.version))
 
     def tools(self, stack: Stack, asked: Sequence[Requirement]) -> list[Requirement]:
         recipes = (self.matrix.package_of(build).compile_of(build) for build in stack.builds)
@@ -52,13 +52,13 @@ class SourceBuilds:
         tools = [*map(Requirement, texts), *(one for one in self._build_requires if one.name not in _SUPPLIED)]
         return [one for one in tools if one.name not in bounded and one.name not in self.linked]
 
-    def inspect(self, packages: Compiled) -> bool:
+    def inspect(self, packages: UvResult) -> bool:
         """Read the source archives. Tell whether one needs something that the last round did not ask for."""
         before = set(self._build_requires), self.own_cuda
         for package in packages.values():
             if package.kind != "source" or (package.name, package.version) in self._facts:
                 continue
-            facts = read_sdist(self.compiler.sources, package.files[0].url, package.files[0].sha256)
+            facts = read_sdist(self.uv_resolver.sources, package.files[0].url, package.files[0].sha256)
             if self._compiles_when_run(package):
                 facts = facts._replace(needs_torch=False)
             self._facts[package.name, package.version] = facts
@@ -69,16 +69,16 @@ class SourceBuilds:
                         self._build_requires.append(parse_requirement(text, package.name))
         return before != (set(self._build_requires), self.own_cuda)
 
-    def importing_pkg_resources(self, packages: Compiled) -> list[str]:
+    def importing_pkg_resources(self, packages: UvResult) -> list[str]:
         facts = ((name, self._facts.get((name, package.version))) for name, package in packages.items())
         return [name for name, known in facts if known and known.imports_pkg_resources]
 
     def _compiles_when_run(self, package: LockedPackage) -> bool:
-        """Such a package, like DeepSpeed, installs without torch and without a compiler."""
+        """Such a package, like DeepSpeed, installs without torch and without a uv_resolver."""
         known = self.matrix.package(package.name)
         return bool(known and known.compiles and all(recipe.get("at") == "run" for recipe in known.compiles))
 
-    def complete(self, packages: Compiled, python: Dotted) -> Compiled:
+    def complete(self, packages: UvResult, python: PartialVersion) -> UvResult:
         """With the trees that uv never saw, and each source package marked with how it is built."""
         whole = dict(packages)
         for name, package in packages.items():
@@ -88,6 +88,6 @@ class SourceBuilds:
             elif package.kind == "git":
                 whole[name] = replace(package, revision=self.inputs.revisions.get(package.commit, ""))
         for package, marker in self.inputs.trees:
-            if applies(with_marker(Requirement("tree"), marker), self.compiler.listing.platform, python):
+            if applies(with_marker(Requirement("tree"), marker), self.uv_resolver.listing.platform, python):
                 whole[package.name] = package
         return whole

@@ -11,15 +11,16 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from envpin.errors import OutsideError
-from envpin.indexes import public_url
-from envpin.lock.settings import Settings
-from envpin.lock.urls import holds_token, path_of
-from envpin.lock.web import Page, login_of, probe, read_page
+from envpin.index.config import public_url
+from envpin.index.http import Page, login_of, probe, read_page
+from envpin.index.model import Index
+from envpin.index.settings import Settings
+from envpin.index.urls import holds_token, path_of
 from envpin.matrix.store import Matrix
 from envpin.model import Build
-from envpin.project.model import Index, Project
+from envpin.project.model import Project
 from envpin.project.torch_index import TorchIndex, split_variant, torch_index
+from envpin.util.errors import OutsideError
 from envpin.util.variables import expand
 
 PYTORCH = "pytorch"

@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 
 from envpin.compat.context import undecided
 from envpin.compat.records import evidence_level
-from envpin.lock.model import LockedPackage
-from envpin.lock.wish import LOCAL_EXTENSION
+from envpin.lock.request import LOCAL_EXTENSION
+from envpin.lockfile.model import LockedPackage
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Cause, Finding, Stack, Target, Verdict
 from envpin.solve.check import check

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.version import Version
 
 from envpin.matrix.rows import Row, fits_any, words
-from envpin.model import PYPI, Arch, Build, Dotted, Level
+from envpin.model import PYPI, Arch, Build, Level, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version, within
 
@@ -36,10 +36,10 @@ def _archs(text: str) -> tuple[Arch, ...]:
 
 
 _CONVERT: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("glibc", "cuda", "ptx_isa"), Dotted.parse),
+    **dict.fromkeys(("glibc", "cuda", "ptx_isa"), PartialVersion.parse),
     **dict.fromkeys(("pythons", "gfx", "libraries", "requires", "checks"), words),
     **dict.fromkeys(("cubin", "ptx"), _archs),
-    "ptxas": lambda text: tuple(map(Dotted.parse, text.split())),
+    "ptxas": lambda text: tuple(map(PartialVersion.parse, text.split())),
     "version": parse_version,
 }
 

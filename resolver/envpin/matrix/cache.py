@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar, cast
 
-from envpin.errors import OutsideError
-from envpin.files import write_atomic
-from envpin.paths import cache_dir
+from envpin.util.errors import OutsideError
+from envpin.util.files import write_atomic
+from envpin.util.paths import cache_dir
 
 T = TypeVar("T")
 

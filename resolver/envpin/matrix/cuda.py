@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from envpin.matrix.rows import Row, dotted
-from envpin.model import Arch, Dotted
-from envpin.model.spans import holds
+from envpin.model import Arch, PartialVersion
+from envpin.model.spans import in_range
 
 
 class Toolkit(NamedTuple):
-    cuda: Dotted
-    ptx: Dotted | None
+    cuda: PartialVersion
+    ptx: PartialVersion | None
     gcc: int | None
     """The highest major that nvcc accepts; likewise `clang`, and `msvc` as `_MSC_VER`."""
     clang: int | None
@@ -22,7 +22,7 @@ class Toolkit(NamedTuple):
 
 
 class Floor(NamedTuple):
-    driver: Dotted
+    driver: PartialVersion
     source: str
 
 
@@ -35,12 +35,14 @@ class Cuda:
         self._majors = table("major", "cuda")
         self._last_branches = table("last_branch", "gpu")
         self._targets = {Arch.parse(sm): row for sm, row in table("target", "sm").items()}
-        self._floors: dict[tuple[Dotted, bool], Floor | None] = {}
-        self.branches = sorted((row["branch"], Dotted.parse(row["cuda"])) for row in table("branch", "branch").values())
+        self._floors: dict[tuple[PartialVersion, bool], Floor | None] = {}
+        self.branches = sorted(
+            (row["branch"], PartialVersion.parse(row["cuda"])) for row in table("branch", "branch").values()
+        )
         """(driver branch, the CUDA that it is paired with), oldest first."""
         self.toolkits = sorted(
             Toolkit(
-                Dotted.parse(row["cuda"]),
+                PartialVersion.parse(row["cuda"]),
                 dotted(row.get("ptx")),
                 row.get("gcc"),
                 row.get("clang"),
@@ -55,57 +57,57 @@ class Cuda:
     def architectures(self) -> list[Arch]:
         return sorted(self._targets)
 
-    def matching(self, cuda: Dotted) -> list[Toolkit]:
+    def matching(self, cuda: PartialVersion) -> list[Toolkit]:
         """The toolkits that a version, maybe partial, can mean."""
         return [toolkit for toolkit in self.toolkits if toolkit.cuda.agrees(cuda)]
 
-    def paired_cuda(self, driver: Dotted) -> Dotted | None:
+    def paired_cuda(self, driver: PartialVersion) -> PartialVersion | None:
         """The newest CUDA that a driver knows, which is what nvidia-smi prints."""
         return next((cuda for branch, cuda in reversed(self.branches) if branch <= driver.major), None)
 
-    def paired_driver(self, cuda: Dotted, windows: bool) -> Floor | None:
+    def paired_driver(self, cuda: PartialVersion, windows: bool) -> Floor | None:
         """The first driver that knows all of this toolkit, its PTX included."""
-        minor = cuda.first(2) if len(cuda.parts) > 1 else Dotted.parse(f"{cuda}.0")
+        minor = cuda.first(2) if len(cuda.parts) > 1 else PartialVersion.parse(f"{cuda}.0")
         row = self._rows.get(str(minor), {})
         if driver := row.get("windows" if windows else "linux"):
-            return Floor(Dotted.parse(driver), row.get("source", ""))
+            return Floor(PartialVersion.parse(driver), row.get("source", ""))
         branch = next((branch for branch, paired in self.branches if not paired.below(minor)), None)
-        return None if branch is None else Floor(Dotted.parse(str(branch)), row.get("source", ""))
+        return None if branch is None else Floor(PartialVersion.parse(str(branch)), row.get("source", ""))
 
-    def floor(self, cuda: Dotted, windows: bool) -> Floor | None:
+    def floor(self, cuda: PartialVersion, windows: bool) -> Floor | None:
         """The first driver that runs this toolkit's machine code, given minor-version compatibility."""
         if (cuda, windows) not in self._floors:
             self._floors[cuda, windows] = self._floor(cuda, windows)
         return self._floors[cuda, windows]
 
-    def _floor(self, cuda: Dotted, windows: bool) -> Floor | None:
+    def _floor(self, cuda: PartialVersion, windows: bool) -> Floor | None:
         row = self._majors.get(str(cuda.major), {})
         driver = row.get("windows" if windows else "linux")
-        floors = [Floor(Dotted.parse(driver), row.get("source", ""))] if driver else []
+        floors = [Floor(PartialVersion.parse(driver), row.get("source", ""))] if driver else []
         if (len(cuda.parts) > 1 or not floors) and (paired := self.paired_driver(cuda, windows)):
             floors.append(paired)
         return min(floors, default=None)
 
-    def first_with_isa(self, isa: Dotted) -> Dotted | None:
+    def first_with_isa(self, isa: PartialVersion) -> PartialVersion | None:
         return next((toolkit.cuda for toolkit in self.toolkits if toolkit.ptx and not toolkit.ptx.below(isa)), None)
 
-    def first_toolkit(self, sm: Arch) -> Dotted | None:
+    def first_toolkit(self, sm: Arch) -> PartialVersion | None:
         return dotted(self._targets.get(Arch(sm.major, sm.minor), {}).get("first"))
 
-    def last_toolkit(self, sm: Arch) -> Dotted | None:
+    def last_toolkit(self, sm: Arch) -> PartialVersion | None:
         return dotted(self._targets.get(Arch(sm.major, sm.minor), {}).get("last"))
 
     def target_source(self, sm: Arch) -> str:
         return str(self._targets.get(sm, {}).get("source", ""))
 
-    def compiles(self, cuda: Dotted, sm: Arch) -> bool:
+    def compiles(self, cuda: PartialVersion, sm: Arch) -> bool:
         first, last = self.first_toolkit(sm), self.last_toolkit(sm)
         return first is not None and not cuda.below(first) and not (last and last.below(cuda))
 
     def last_branch(self, sm: Arch) -> Floor | None:
-        capability = Dotted.parse(str(sm))
-        row = next((row for span, row in self._last_branches.items() if holds(capability, span)), None)
-        return None if row is None else Floor(Dotted.parse(str(row["branch"])), row.get("source", ""))
+        capability = PartialVersion.parse(str(sm))
+        row = next((row for span, row in self._last_branches.items() if in_range(capability, span)), None)
+        return None if row is None else Floor(PartialVersion.parse(str(row["branch"])), row.get("source", ""))
 
     def runs_cubin(self, code: Arch, gpu: Arch) -> bool:
         row = self._targets.get(gpu, {})

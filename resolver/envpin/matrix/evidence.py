@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from envpin.errors import InputError
 from envpin.matrix.cache import compiled
 from envpin.matrix.rows import Row
 from envpin.matrix.schema import FORMAT
@@ -15,6 +14,7 @@ from envpin.matrix.store import Matrix, read_document
 from envpin.model import PLATFORMS, Cause
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import parse_version
+from envpin.util.errors import InputError
 
 DIRECTORY = "evidence"
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from envpin.matrix.evidence_index import SETS_PER_CHUNK, Failure
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import parse_version
 
@@ -35,7 +35,7 @@ def make_tables(records: Sequence[Record]) -> dict[str, Any]:
         "sets": [_packed(sets[start : start + SETS_PER_CHUNK]) for start in range(0, len(sets), SETS_PER_CHUNK)],
         "versions": {name: sorted(found, key=parse_version, reverse=True) for name, found in versions.items()},
         "drivers": {arch: sorted(found) for arch, found in drivers.items()},
-        "pythons": sorted({python for python, _ in sets}, key=Dotted.parse, reverse=True),
+        "pythons": sorted({python for python, _ in sets}, key=PartialVersion.parse, reverse=True),
         "toolkits": sorted({nvcc for _, _, nvcc, _ in facts_by_set if nvcc}),
         "failures": _filed(list(standing_failures(records))),
     }
@@ -76,7 +76,9 @@ def lifts(passing: Record, failure: Record, arch: str) -> bool:
         return False
     if (arch != ANY_ARCH and arch not in passing.archs) or failure.nvcc not in ("", passing.nvcc):
         return False
-    if failure.gpu and (not passing.gpu or Dotted.parse(failure.driver).major < Dotted.parse(passing.driver).major):
+    if failure.gpu and (
+        not passing.gpu or PartialVersion.parse(failure.driver).major < PartialVersion.parse(passing.driver).major
+    ):
         return False
     # A pass that skipped the check in question says nothing about it.
     skipped = set(failure.failed) & set(passing.not_run)
@@ -106,6 +108,6 @@ def standing_failures(records: Sequence[Record]) -> Iterable[Failure]:
     for arch, runs in open_failures(records):
         if len(runs) >= REPEATS:
             last = runs[-1]
-            driver = last.gpu and sorted((run.driver for run in runs), key=Dotted.parse)[-REPEATS]
+            driver = last.gpu and sorted((run.driver for run in runs), key=PartialVersion.parse)[-REPEATS]
             where = (last.stack, last.python, last.platform, arch, driver)
             yield Failure(*where, len(runs), last.cause, last.cell, last.run, last.when, last.summary, last.nvcc)

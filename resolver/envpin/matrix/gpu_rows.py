@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from envpin.errors import InputError
 from envpin.model import PLATFORMS, Arch, Gpu
+from envpin.util.errors import InputError
 
 Document = Mapping[str, Any]
 

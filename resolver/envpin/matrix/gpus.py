@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from envpin.errors import InputError
 from envpin.matrix.gpu_names import (
     Name,
     capability_in,
@@ -19,6 +18,7 @@ from envpin.matrix.gpu_names import (
 )
 from envpin.matrix.gpu_rows import Alias, Document, Row, faults, listed, read_rows
 from envpin.model import Gpu
+from envpin.util.errors import InputError
 
 _LONGEST_NAME = 300
 _ALIAS_PREFIXES = ("aws ", "gcp ", "azure ", "ml ", "standard ")

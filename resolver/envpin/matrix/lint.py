@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations, pairwise
 from pathlib import Path
 
-from envpin.errors import InputError
 from envpin.matrix.builds import cuda_of_variant, declared_rows
 from envpin.matrix.evidence import lint_evidence
 from envpin.matrix.gpus import lint_gpus
 from envpin.matrix.rows import Row, words
 from envpin.matrix.schema import SCHEMAS, faults
 from envpin.matrix.store import PACKAGE_DIRECTORIES, Matrix, read_document
-from envpin.model import PYPI, Arch, Dotted
+from envpin.model import PYPI, Arch, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_specifier, parse_version
+from envpin.util.errors import InputError
 
 Linter = Callable[[Row], list[str]]
 
@@ -86,9 +86,9 @@ def _builds(document: Row, kind: str, matrix: Matrix) -> Iterator[str]:
             if first != number and kind == "declared" and (pythons & served or not pythons or not served):
                 yield f"build[{number}]: overlaps build[{first}] at {row['version']} on {row['platform']}"
             cuda = row.get("cuda") or cuda_of_variant(row.get("variant", ""))
-            if kind == "declared" and cuda and matrix.cuda.matching(Dotted.parse(cuda)):
+            if kind == "declared" and cuda and matrix.cuda.matching(PartialVersion.parse(cuda)):
                 for arch in map(Arch.parse, words(row.get("cubin"))):
-                    if not matrix.cuda.compiles(Dotted.parse(cuda), arch):
+                    if not matrix.cuda.compiles(PartialVersion.parse(cuda), arch):
                         yield f"build[{number}].cubin: CUDA {cuda} does not compile for {arch}"
 
 
@@ -139,7 +139,9 @@ def _toolkits(document: Row) -> Iterator[str]:
             if count > 1:
                 yield f"{table}: {count} rows have {key} = {value!r}"
     drivers = sorted(
-        (Dotted.parse(row["cuda"]), Dotted.parse(row["linux"])) for row in document.get("toolkit", ()) if "linux" in row
+        (PartialVersion.parse(row["cuda"]), PartialVersion.parse(row["linux"]))
+        for row in document.get("toolkit", ())
+        if "linux" in row
     )
     for (older, low), (newer, high) in pairwise(drivers):
         if high.below(low):
@@ -151,7 +153,7 @@ def _toolkits(document: Row) -> Iterator[str]:
 
 def _default_python(matrix: Matrix) -> Iterator[str]:
     """Of the base layer alone: an overlay's packages need not move the default."""
-    base, served = Matrix(matrix.layers[:1]), Counter[Dotted]()
+    base, served = Matrix(matrix.layers[:1]), Counter[PartialVersion]()
     for package in filter(None, map(base.package, base.names)):
         newest = package.builds_of(next(iter(package.versions), parse_version("0")), "linux")
         served.update(python for python in base.pythons if any(build.serves(python) for build in newest))

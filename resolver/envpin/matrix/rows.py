@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 
 Row = Mapping[str, Any]
 
@@ -32,8 +32,8 @@ def fits_any(text: str, patterns: tuple[str, ...]) -> bool:
     return False
 
 
-def dotted(value: str | None) -> Dotted | None:
-    return None if value is None else Dotted.parse(value)
+def dotted(value: str | None) -> PartialVersion | None:
+    return None if value is None else PartialVersion.parse(value)
 
 
 def spell_out_sources(document: dict[str, Any]) -> None:

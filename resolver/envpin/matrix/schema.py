@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from envpin.model import PLATFORMS, Arch, Cause, Dotted
+from envpin.model import PLATFORMS, Arch, Cause, PartialVersion
 from envpin.model.requirements import parse_stored
 from envpin.model.spans import clauses, parse_specifier, parse_version
 
@@ -74,7 +74,7 @@ def _variables(table: object) -> None:
     _each(_like(r"[A-Za-z_]\w*", "the name of a variable"))(list(table))
 
 
-_DOTTED = _text(Dotted.parse)
+_DOTTED = _text(PartialVersion.parse)
 _DATE = _like(r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])", 'a date such as "2026-01-31"')
 _VERSIONS = _text(parse_specifier)
 _RANGE = _text(clauses)
@@ -93,7 +93,7 @@ _FACTS = {
     "pythons": _words(_like(r"[23]\.\d+\+?", "a Python such as 3.11, or 3.9+")),
     "requires_python": _VERSIONS,
     "uploaded": _DATE,
-    "ptxas": _words(Dotted.parse),
+    "ptxas": _words(PartialVersion.parse),
     "links": _words(parse_version),
 }
 _CONDITIONS = Table(
@@ -133,7 +133,7 @@ _PREBUILT = Table(
     {
         **_SOURCED,
         **dict.fromkeys(("versions", "torch"), _VERSIONS),
-        "cuda": _words(Dotted.parse),
+        "cuda": _words(PartialVersion.parse),
         "platform": _words(_BUILD_PLATFORM),
         "python": _RANGE,
         "glibc": _DOTTED,

@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from envpin.errors import InputError
-from envpin.files import read_toml
 from envpin.matrix.builds import group_by_release
 from envpin.matrix.cache import compiled
 from envpin.matrix.cuda import Cuda
 from envpin.matrix.package import Package, Releases
 from envpin.matrix.rows import fits_any, spell_out_sources, words
-from envpin.model import Build, Dotted
+from envpin.model import Build, PartialVersion
 from envpin.model.requirements import name_of
-from envpin.paths import bundled, data_dir
+from envpin.util.errors import InputError
+from envpin.util.files import read_toml
+from envpin.util.paths import bundled, data_dir
 
 MAX_FILE_BYTES = 50_000_000
 PACKAGE_DIRECTORIES = ("builds", "declared", "rules", "learned")
@@ -168,9 +168,9 @@ class Matrix:
         return str(next((document.get("harvested", "") for document in self.documents("matrix.toml")), ""))
 
     @cached_property
-    def pythons(self) -> tuple[Dotted, ...]:
+    def pythons(self) -> tuple[PartialVersion, ...]:
         """In the order in which `resolve` tries them."""
-        return tuple(map(Dotted.parse, self._words("pythons")))
+        return tuple(map(PartialVersion.parse, self._words("pythons")))
 
     def index_url(self, index: str, variant: str = "") -> str | None:
         """A named index's URL, with a variant's directory; `None` for the user's default index."""

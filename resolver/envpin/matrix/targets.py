@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
-from envpin.errors import InputError
 from envpin.matrix.gpus import find_gpus
 from envpin.matrix.store import Matrix
-from envpin.model import PLATFORMS, Dotted, Target
+from envpin.model import PLATFORMS, VERSION_FIELDS, Gpu, PartialVersion, Target
+from envpin.util.errors import InputError
+from envpin.util.toml_text import present
 
 _PLATFORM_NAMES = {
     "linux": r"linux([-_]?(x86[-_]64|amd64|x64|64))?|x86[-_]64(-unknown-linux-gnu)?|ubuntu|debian",
@@ -37,7 +39,7 @@ def parse_platform(text: str) -> str:
     raise InputError(f"unknown platform {text!r}", f"Use one of {', '.join(PLATFORMS)}.")
 
 
-def parse_number(flag: str, text: str) -> Dotted:
+def parse_number(flag: str, text: str) -> PartialVersion:
     prefixes, lowest, highest, examples = _NUMBERS[flag]
     bare = re.sub(rf"^({prefixes})[- ]?|\.[x*]$", "", text.strip().lower())
     if flag in ("cuda", "nvcc"):
@@ -47,7 +49,7 @@ def parse_number(flag: str, text: str) -> Dotted:
     elif flag == "msvc":
         bare = re.sub(r"^(?:19|14)\.(\d\d)(\.\d+)*$", r"19\1", bare)
     try:
-        number = Dotted.parse(bare)
+        number = PartialVersion.parse(bare)
     except ValueError:
         number = None
     if number and lowest <= number.major <= highest and (flag not in ("python", "glibc") or len(number.parts) > 1):
@@ -72,3 +74,18 @@ def make_target(
         if part.platform and target.platform not in (None, part.platform):
             raise InputError(f"{part.name} exists only on {part.platform}", "Leave out --platform.")
     return target
+
+
+def target_flags(target: Target, matrix: Matrix) -> dict[str, Any]:
+    """The keyword arguments with which `make_target` gives this target again."""
+    known = {key: str(value) for key in ("platform", *VERSION_FIELDS) if (value := getattr(target, key))}
+    return present({"gpu": sorted({_gpu_flag(gpu, matrix) for gpu in target.gpus}), **known})
+
+
+def _gpu_flag(gpu: Gpu, matrix: Matrix) -> str:
+    try:
+        if make_target(matrix, gpu.name).gpus == (gpu,):
+            return gpu.name
+    except InputError:
+        pass  # A detected card that the table lacks.
+    return gpu.sm.sm if gpu.sm else gpu.gfx or gpu.vendor

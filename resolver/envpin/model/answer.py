@@ -8,12 +8,14 @@ from typing import Literal, NamedTuple
 from envpin.model.build import Stack
 from envpin.model.finding import Finding, Level
 from envpin.model.target import Target
-from envpin.model.versions import Dotted
+from envpin.model.versions import PartialVersion
 
 SCHEMA = 1
 
 
-def _stack_json(stack: Stack, python: Dotted | None, min_driver: Dotted | None, evidence: Level) -> dict[str, object]:
+def _stack_json(
+    stack: Stack, python: PartialVersion | None, min_driver: PartialVersion | None, evidence: Level
+) -> dict[str, object]:
     return {
         "python": python and str(python),
         "cuda": stack.cuda and str(stack.cuda),
@@ -28,8 +30,8 @@ class Alternative(NamedTuple):
 
     change: str
     stack: Stack
-    python: Dotted | None
-    min_driver: Dotted | None
+    python: PartialVersion | None
+    min_driver: PartialVersion | None
     evidence: Level
 
     def to_json(self) -> dict[str, object]:
@@ -45,7 +47,7 @@ class Resolution:
     findings: tuple[Finding, ...] = ()
     assumed: tuple[str, ...] = ()
     evidence: Level = Level.DECLARED
-    min_driver: Dotted | None = None
+    min_driver: PartialVersion | None = None
     alternatives: tuple[Alternative, ...] = ()
     install: tuple[tuple[str, str], ...] = ()
     """(`pip` or `uv`, its command)."""

@@ -8,16 +8,18 @@ from functools import cache
 from packaging.version import Version
 
 from envpin.model.finding import Level
-from envpin.model.spans import holds, parse_version, within
-from envpin.model.versions import Arch, Dotted
+from envpin.model.spans import in_range, parse_version, within
+from envpin.model.versions import Arch, PartialVersion
 
 PYPI = "pypi"
 
 
 @cache
-def _serves(tags: tuple[str, ...], requires_python: str, python: Dotted) -> bool:
+def _serves(tags: tuple[str, ...], requires_python: str, python: PartialVersion) -> bool:
     minor = python.first(2)
-    tagged = not tags or any(holds(minor, f">={tag[:-1]}") if tag.endswith("+") else tag == minor.text for tag in tags)
+    tagged = not tags or any(
+        in_range(minor, f">={tag[:-1]}") if tag.endswith("+") else tag == minor.text for tag in tags
+    )
     return tagged and within(parse_version(python.text if python != minor else f"{minor}.99"), requires_python)
 
 
@@ -42,17 +44,17 @@ class Build:
     url: str = ""
     pythons: tuple[str, ...] = ()
     requires_python: str = ""
-    glibc: Dotted | None = None
+    glibc: PartialVersion | None = None
     uploaded: str = ""
     yanked: bool = False
     requires: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
-    cuda: Dotted | None = None
+    cuda: PartialVersion | None = None
     cubin: tuple[Arch, ...] | None = None
     ptx: tuple[Arch, ...] = ()
-    ptx_isa: Dotted | None = None
+    ptx_isa: PartialVersion | None = None
     gfx: tuple[str, ...] | None = None
-    ptxas: tuple[Dotted, ...] = ()
+    ptxas: tuple[PartialVersion, ...] = ()
     libraries: tuple[str, ...] = ()
     cxx11_abi: bool | None = None
     numpy_abi: int | None = None
@@ -73,7 +75,7 @@ class Build:
         name = f"{self.name}[{self.extra}]" if self.extra else self.name
         return f"{name} @ {self.url}" if self.url else f"{name}=={self.version}"
 
-    def serves(self, python: Dotted) -> bool:
+    def serves(self, python: PartialVersion) -> bool:
         """A Python without a patch number stands for its latest patch."""
         return _serves(self.pythons, self.requires_python, python)
 
@@ -98,6 +100,6 @@ class Stack:
         return {build.name: str(build.version) for build in self.builds}
 
     @property
-    def cuda(self) -> Dotted | None:
+    def cuda(self) -> PartialVersion | None:
         """The CUDA of the first build that has one; frameworks come first in a resolved stack."""
         return next((build.cuda for build in self.builds if build.cuda), None)

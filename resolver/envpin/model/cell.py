@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from envpin.errors import InputError
 from envpin.model.build import Build
 from envpin.model.spans import parse_version
 from envpin.model.target import PLATFORMS
+from envpin.util.errors import InputError
 
 _PROJECT = "project"
 _PIN = re.compile(

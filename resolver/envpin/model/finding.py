@@ -83,6 +83,8 @@ class Finding(NamedTuple):
     """For `not-judged`: the field of the target that would settle it."""
     avoided: bool = False
     """A warning that `resolve` accepts only when no stack is free of such warnings."""
+    held_back_by: Literal["", "request", "matrix"] = ""
+    """For a note on why a package is not newer: the user's own range, or the matrix's facts."""
 
     @property
     def undecided(self) -> bool:

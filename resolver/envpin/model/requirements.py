@@ -11,8 +11,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from envpin.errors import InputError
-from envpin.model.versions import Dotted
+from envpin.model.versions import PartialVersion
+from envpin.util.errors import InputError
 
 _NAME = re.compile(r"\s*([A-Za-z0-9._-]*)")
 _SYSTEMS = {
@@ -58,7 +58,7 @@ def exact_pin(specifier: SpecifierSet) -> Version | None:
         return None
 
 
-def marker_environment(platform: str, python: Dotted, extra: str = "") -> dict[str, str]:
+def marker_environment(platform: str, python: PartialVersion, extra: str = "") -> dict[str, str]:
     sys_platform, system, machine, os_name = _SYSTEMS[platform]
     full = str(python) if len(python.parts) > 2 else f"{python}.99"
     return {
@@ -78,11 +78,11 @@ def marker_environment(platform: str, python: Dotted, extra: str = "") -> dict[s
 
 
 @cache
-def _holds(marker: Marker, platform: str, python: Dotted, extra: str) -> bool:
+def _holds(marker: Marker, platform: str, python: PartialVersion, extra: str) -> bool:
     return marker.evaluate(marker_environment(platform, python, extra))
 
 
-def applies(requirement: Requirement, platform: str, python: Dotted, extra: str = "") -> bool:
+def applies(requirement: Requirement, platform: str, python: PartialVersion, extra: str = "") -> bool:
     if requirement.marker is None:
         return True
     try:

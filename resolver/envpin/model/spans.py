@@ -10,7 +10,7 @@ from functools import cache
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envpin.model.versions import Dotted
+from envpin.model.versions import PartialVersion
 
 _Parts = tuple[int, ...]
 _CLAUSE = re.compile(r"\s*(>=|<=|==|!=|>|<)\s*(\d+(?:\.\d+)*)(?:\.\*)?\s*", re.ASCII)
@@ -34,11 +34,11 @@ def within(version: Version, span: str) -> bool:
 
 
 @cache
-def clauses(span: str) -> tuple[tuple[str, Dotted], ...]:
+def clauses(span: str) -> tuple[tuple[str, PartialVersion], ...]:
     matches = [_CLAUSE.fullmatch(clause) for clause in span.split(",")]
     if not all(matches):
         raise ValueError(f"{span!r} is not a range such as '>=11.8,<13'")
-    return tuple((match[1], Dotted.parse(match[2])) for match in matches if match)
+    return tuple((match[1], PartialVersion.parse(match[2])) for match in matches if match)
 
 
 def all_of(answers: Iterable[bool | None]) -> bool | None:
@@ -48,7 +48,7 @@ def all_of(answers: Iterable[bool | None]) -> bool | None:
 
 
 @cache
-def holds(value: Dotted, span: str) -> bool | None:
+def in_range(value: PartialVersion, span: str) -> bool | None:
     """Compare at each bound's precision, so `<=12.4` holds 12.4.131. `None` if `value` is too partial to tell."""
     return all_of(_clause_holds(value.parts, sign, bound.parts) for sign, bound in clauses(span))
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
-from envpin.model.versions import Arch, Dotted
+from envpin.model.versions import Arch, PartialVersion
 
 PLATFORMS = ("linux", "linux-aarch64", "windows", "wsl", "macos")
 
@@ -33,16 +33,16 @@ class Target:
     """Any field may be unknown, and any version partial."""
 
     gpus: tuple[Gpu, ...] = ()
-    driver: Dotted | None = None
-    python: Dotted | None = None
+    driver: PartialVersion | None = None
+    python: PartialVersion | None = None
     platform: str | None = None
-    glibc: Dotted | None = None
-    cuda: Dotted | None = None
+    glibc: PartialVersion | None = None
+    cuda: PartialVersion | None = None
     """Asks for builds made with this CUDA; `nvcc` states the installed toolkit."""
-    nvcc: Dotted | None = None
-    gcc: Dotted | None = None
-    clang: Dotted | None = None
-    msvc: Dotted | None = None
+    nvcc: PartialVersion | None = None
+    gcc: PartialVersion | None = None
+    clang: PartialVersion | None = None
+    msvc: PartialVersion | None = None
     """As `_MSC_VER`, such as 1939."""
 
     @property
@@ -67,3 +67,7 @@ class Target:
         known = {name: str(value) for name, value in vars(self).items() if name != "gpus" and value is not None}
         gpus = [{"name": gpu.name, "arch": gpu.sm.sm if gpu.sm else gpu.gfx} for gpu in self.gpus]
         return {"gpus": gpus, **known}
+
+
+VERSION_FIELDS = tuple(field.name for field in fields(Target) if field.name not in ("gpus", "platform"))
+"""The fields of a target that hold a version. Each is also a flag, a keyword and a key of stored targets."""

@@ -10,7 +10,7 @@ _DOTTED = re.compile(r"\d{1,9}(\.\d{1,9}){0,3}", re.ASCII)
 _ARCH = re.compile(r"(?:(\d{1,2})\.(\d)|(?:sm|compute)_?(\d{1,2})(\d))([af]?)", re.ASCII)
 
 
-class Dotted(NamedTuple):
+class PartialVersion(NamedTuple):
     """A version such as `535.54.03` that may be partial (`535`) and prints as it was written."""
 
     parts: tuple[int, ...]
@@ -18,25 +18,25 @@ class Dotted(NamedTuple):
 
     @staticmethod
     @cache
-    def parse(text: str) -> Dotted:
+    def parse(text: str) -> PartialVersion:
         if not _DOTTED.fullmatch(text):
             raise ValueError(f"{text!r} is not a version such as 12.4")
-        return Dotted(tuple(map(int, text.split("."))), text)
+        return PartialVersion(tuple(map(int, text.split("."))), text)
 
     @property
     def major(self) -> int:
         return self.parts[0]
 
-    def first(self, count: int) -> Dotted:
+    def first(self, count: int) -> PartialVersion:
         """The leading parts: `first(2)` of 12.4.131 is 12.4."""
-        return Dotted.parse(".".join(self.text.split(".")[:count]))
+        return PartialVersion.parse(".".join(self.text.split(".")[:count]))
 
-    def below(self, other: Dotted) -> bool:
+    def below(self, other: PartialVersion) -> bool:
         """Whether this is lower whatever the missing parts are: 520 is below 525.60, and 525 is not."""
         shared = min(len(self.parts), len(other.parts))
         return self.parts[:shared] < other.parts[:shared]
 
-    def agrees(self, other: Dotted) -> bool:
+    def agrees(self, other: PartialVersion) -> bool:
         """Whether the two are equal as far as both go."""
         return not self.below(other) and not other.below(self)
 

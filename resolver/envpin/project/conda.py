@@ -7,11 +7,11 @@ from pathlib import Path
 
 import yaml
 
-from envpin.errors import InputError
-from envpin.files import read_text
 from envpin.project.model import Dependency, Project
 from envpin.project.requirement import excerpt, parse_requirement
 from envpin.project.requirements_file import RequirementsReader, logical_lines
+from envpin.util.errors import InputError
+from envpin.util.files import read_text
 
 _RENAMED = {
     "pytorch": "torch",

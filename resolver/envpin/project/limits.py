@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from envpin.model import Cause, Dotted, Finding, Target
+from envpin.model import Cause, Finding, PartialVersion, Target
 from envpin.model.requirements import applies
 from envpin.project.links import file_name
 from envpin.project.model import Link
@@ -27,10 +27,10 @@ class Limits:
     platforms: tuple[str, ...] = tuple(PLATFORM_TAGS)
     python: str = ""
 
-    def admits(self, python: Dotted) -> bool:
+    def admits(self, python: PartialVersion) -> bool:
         return admits(self.python, python)
 
-    def findings(self, target: Target, usable: Sequence[Dotted]) -> Iterator[Finding]:
+    def findings(self, target: Target, usable: Sequence[PartialVersion]) -> Iterator[Finding]:
         """`usable` holds the Pythons that the pins have builds for."""
         if target.wheel_platform and target.wheel_platform not in self.platforms:
             message = f"the file is for {', '.join(self.platforms) or 'another platform'}, not {target.platform}"
@@ -42,7 +42,7 @@ class Limits:
             yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, "Change the Python, or the pins.")
 
 
-def admits(requires_python: str, python: Dotted) -> bool:
+def admits(requires_python: str, python: PartialVersion) -> bool:
     """Whether a range takes this Python, or some patch release of it."""
     versions = [str(python)] if len(python.parts) > 2 else [f"{python}.{patch}" for patch in range(30)]
     return any(SpecifierSet(requires_python).filter(versions))
@@ -51,7 +51,7 @@ def admits(requires_python: str, python: Dotted) -> bool:
 def limits_of(requires_python: str, environments: Sequence[str], links: Sequence[Link], origin: str) -> Limits:
     """From a lock's `environments`, and from the tags of the wheels that are named by URL."""
     markers = [parse_requirement(f"x;{text}", origin) for text in environments]
-    pythons = [Dotted.parse(f"3.{minor}") for minor in range(6, 20)]
+    pythons = [PartialVersion.parse(f"3.{minor}") for minor in range(6, 20)]
     platforms = [
         platform
         for platform in PLATFORM_TAGS

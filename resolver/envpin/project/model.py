@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from envpin.index.model import Index
 from envpin.project.requirement import parse_requirement
 
 
@@ -44,16 +45,6 @@ class Link:
     subdirectory: str = ""
     editable: bool = False
     hashes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Index:
-    url: str
-    role: str = "extra"
-    """`default`, `extra` (pip's: the best version wins), `first` (uv's: it hides later ones), `explicit` or `links`."""
-    name: str = ""
-    ignored_codes: tuple[int, ...] = ()
-    """uv's `ignore-error-codes`: the HTTP statuses with which it says that it lacks a package."""
 
 
 @dataclass

@@ -10,12 +10,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envpin.errors import InputError
-from envpin.project.model import Dependency, Index, Project
+from envpin.index.model import Index
+from envpin.project.model import Dependency, Project
 from envpin.project.pyproject import add_source, named_index
 from envpin.project.requirement import excerpt, parse_requirement
 from envpin.project.requirements_file import index_location
 from envpin.project.tables import Table
+from envpin.util.errors import InputError
 
 _CLAUSE = re.compile(r"(\^|~=|~|===?|=|!=|<=|>=|<|>)?\s*([\w*][\w.*+!-]*)")
 

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envpin.errors import InputError
-from envpin.files import parse_toml, read_text
+from envpin.index.model import Index
 from envpin.project.links import add_requirement, parse_link
-from envpin.project.model import Dependency, Index, Project
+from envpin.project.model import Dependency, Project
 from envpin.project.requirement import parse_requirement, with_marker
 from envpin.project.requirements_file import index_location, read_requirements
 from envpin.project.tables import Table
+from envpin.util.errors import InputError
+from envpin.util.files import parse_toml, read_text
 
 
 def load(project: Project, path: Path) -> Table:

@@ -12,8 +12,6 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envpin.errors import InputError
-from envpin.files import decode, read_text
 from envpin.project.code import source_files, unlisted_imports
 from envpin.project.lockfiles import is_lockfile, read_lockfile
 from envpin.project.model import Dependency, Project
@@ -21,6 +19,8 @@ from envpin.project.package import PACKAGE_FILES, package_files, read_package
 from envpin.project.pyproject import load, read_uv_indexes
 from envpin.project.requirement import exact_version
 from envpin.project.requirements_file import read_requirements
+from envpin.util.errors import InputError
+from envpin.util.files import decode, read_text
 
 GENERATED = "# Written by envpin lock."
 _REQUIREMENTS = ("requirements.txt", "requirements.in", "requirement.txt")

@@ -10,8 +10,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envpin.errors import InputError
 from envpin.model.requirements import pinned_text
+from envpin.util.errors import InputError
 from envpin.util.redact import redact
 
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envpin.errors import InputError
-from envpin.files import read_text
-from envpin.indexes import split_url
+from envpin.index.config import split_url
+from envpin.index.model import Index
 from envpin.project.links import add_requirement, parse_link
-from envpin.project.model import Dependency, Index, Project
+from envpin.project.model import Dependency, Project
 from envpin.project.requirement import excerpt, parse_requirement
+from envpin.util.errors import InputError
+from envpin.util.files import read_text
 from envpin.util.variables import destinations, expand
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")

@@ -6,10 +6,10 @@ import difflib
 from pathlib import Path
 from typing import Any
 
-from envpin.errors import InputError
 from envpin.project.model import Project
 from envpin.project.pyproject import load
 from envpin.project.tables import Table
+from envpin.util.errors import InputError
 
 _LISTS = ("gpu", "extra", "group")
 _SWITCHES = ("pypi-only", "relax")

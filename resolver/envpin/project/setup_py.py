@@ -11,11 +11,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envpin.files import read_text
 from envpin.project.links import add_requirement
 from envpin.project.model import Project
 from envpin.project.requirements_file import logical_lines, read_requirements
 from envpin.project.static import Script, Text, Unknown, Value, leaves
+from envpin.util.files import read_text
 
 IMPORTS_TORCH = re.compile(r"^[ \t]*(?:from|import)[ \t]+torch\b", re.MULTILINE)
 

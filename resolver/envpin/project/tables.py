@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from envpin.errors import InputError
+from envpin.util.errors import InputError
 
 T = TypeVar("T")
 _KINDS = {dict: "a table", list: "a list", str: "a string", bool: "true or false", int: "a number"}

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from envpin.compat.context import TORCH
 from envpin.matrix.store import Matrix
-from envpin.model import PYPI, Dotted, Gpu, Resolution, Target
+from envpin.model import PYPI, Gpu, PartialVersion, Resolution, Target
 from envpin.model.requirements import parse_stored
 from envpin.runs.cells import serves
 from envpin.solve.choose import Request
@@ -19,7 +19,7 @@ from envpin.solve.options import Options
 
 class Question(NamedTuple):
     gpu: Gpu | None
-    driver: Dotted | None
+    driver: PartialVersion | None
     pypi_only: bool
 
 
@@ -29,7 +29,7 @@ class Answers:
     def __init__(
         self,
         request: Sequence[Requirement],
-        python: Dotted | None,
+        python: PartialVersion | None,
         platform: str,
         matrix: Matrix,
         torch_alone: Answers | None = None,

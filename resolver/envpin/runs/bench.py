@@ -10,24 +10,25 @@ from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from envpin.errors import EnvpinError, InputError, OutsideError
+from envpin.host import interpreters
 from envpin.images.smoke import SmokeOptions, smoke_venv
-from envpin.lock import interpreters, uv
-from envpin.lock.listing import Listing
-from envpin.lock.settings import read_settings
+from envpin.index.availability import Listing
+from envpin.index.settings import read_settings
 from envpin.lock.sources import PYTORCH, gather
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import within
 from envpin.project.model import Project
 from envpin.runs.causes import blame
 from envpin.runs.result import parse_result
 from envpin.runs.scratch import scratch
+from envpin.util.errors import EnvpinError, InputError, OutsideError
+from envpin.uv import process
 
 
 class Bench:
-    def __init__(self, failure: Record, matrix: Matrix, tool: uv.Uv, venv: Path) -> None:
+    def __init__(self, failure: Record, matrix: Matrix, tool: process.Uv, venv: Path) -> None:
         self._failure, self._matrix, self._uv, self._venv = failure, matrix, tool, venv
         self._pins = dict(map(split_key, failure.packages))
         self._sources = gather(Project(), tool.settings, matrix)
@@ -59,7 +60,7 @@ class Bench:
         files = Listing(self._sources, self._failure.platform).files(name)
         if files is None:
             raise OutsideError(f"the index did not list the releases of {name}", "Check the network and run again.")
-        python = Dotted.parse(self._failure.python).parts
+        python = PartialVersion.parse(self._failure.python).parts
         usable = {*cpython_tags(python), *compatible_tags(python)}
         found = set()
         for file in files:
@@ -70,7 +71,7 @@ class Bench:
                     found.add(version)
         return sorted(found)
 
-    def _pip(self, verb: str, pins: Mapping[str, str]) -> uv.Outcome:
+    def _pip(self, verb: str, pins: Mapping[str, str]) -> process.UvOutput:
         lines = "".join(f"{name}=={version}\n" for name, version in pins.items())
         file = self._uv.write("pins.txt", lines)
         arguments = ["pip", verb, "--python", str(self._venv), *([file] if verb == "sync" else ["-r", file])]
@@ -78,7 +79,7 @@ class Bench:
         arguments += self._uv.private_cache if self._sources.hold_tokens else []
         outcome = self._uv.run(arguments, self._indexes([version.partition("+")[2] for version in pins.values()]))
         if not outcome.ok:
-            uv.raise_if_outside(outcome)
+            process.raise_if_outside(outcome)
         return outcome
 
     def _indexes(self, tags: Sequence[str]) -> dict[str, object]:
@@ -93,7 +94,7 @@ class Bench:
 @contextmanager
 def open_bench(failure: Record, matrix: Matrix) -> Iterator[Bench]:
     python = next(interpreters.installed(failure.python), None)
-    with scratch() as directory, uv.scratch(read_settings()) as tool:
+    with scratch() as directory, process.scratch(read_settings()) as tool:
         made = tool.run(["venv", "--python", str(python.path if python else failure.python), str(directory / "venv")])
         if not made.ok:
             raise OutsideError(f"cannot get Python {failure.python}: {made.error}", "Install it and run again.")

@@ -7,12 +7,12 @@ from typing import Protocol
 
 from packaging.version import Version
 
-from envpin.errors import EnvpinError
 from envpin.model.evidence import Record, split_key
 from envpin.model.spans import parse_version
 from envpin.runs import clock
 from envpin.runs.learned import Boundary
 from envpin.runs.result import INSTALL
+from envpin.util.errors import EnvpinError
 
 _WORDS = {True: "passed", False: "failed", None: "told nothing"}
 

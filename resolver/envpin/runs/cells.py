@@ -11,10 +11,9 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from envpin.compat.judge import Judge
-from envpin.errors import InputError
 from envpin.matrix.evidence_index import index_of
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted, Finding, Gpu, Resolution, Stack, Target
+from envpin.model import Finding, Gpu, PartialVersion, Resolution, Stack, Target
 from envpin.model.cell import Cell, Pin
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of, parse_stored
@@ -23,6 +22,7 @@ from envpin.runs.settings import Settings
 from envpin.runs.views import WithoutBounds, WithoutRecords
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
+from envpin.util.errors import InputError
 
 
 class Placed(NamedTuple):
@@ -33,12 +33,14 @@ class Placed(NamedTuple):
     gpus: tuple[Gpu, ...]
     matrix: Matrix
     """The view of the matrix that allows it."""
-    nvcc: Dotted | None = None
+    nvcc: PartialVersion | None = None
     """The cell's toolkit, unless the judge rejects that. It is then tried all the same, which tests the rule."""
 
     @property
     def target(self) -> Target:
-        return Target(self.gpus, python=Dotted.parse(self.cell.python), platform=self.cell.platform, nvcc=self.nvcc)
+        return Target(
+            self.gpus, python=PartialVersion.parse(self.cell.python), platform=self.cell.platform, nvcc=self.nvcc
+        )
 
 
 def options_for(cell: Cell) -> Options:
@@ -108,19 +110,19 @@ class Cells:
         return self._placed[cell]
 
     def _on_gpus(
-        self, cell: Cell, stack: Stack, view: Matrix, at_least: tuple[Gpu, ...], nvcc: Dotted | None = None
+        self, cell: Cell, stack: Stack, view: Matrix, at_least: tuple[Gpu, ...], nvcc: PartialVersion | None = None
     ) -> Placed:
-        machine = Target(python=Dotted.parse(cell.python), platform=cell.platform, nvcc=nvcc)
+        machine = Target(python=PartialVersion.parse(cell.python), platform=cell.platform, nvcc=nvcc)
         gpus = tuple(gpu for gpu in self.settings.gpus if serves(stack, replace(machine, gpus=(gpu,)), view))
         if cell.nvcc:
-            gpus = tuple(gpu for gpu in gpus if gpu.sm and view.cuda.compiles(Dotted.parse(cell.nvcc), gpu.sm))
+            gpus = tuple(gpu for gpu in gpus if gpu.sm and view.cuda.compiles(PartialVersion.parse(cell.nvcc), gpu.sm))
         return Placed(cell, stack, gpus or at_least or self.settings.gpus[:1], view, nvcc)
 
     def _place(self, cell: Cell) -> Placed:
         request = [parse_stored(pin.requirement) for pin in cell.pins]
-        machine = Target(python=Dotted.parse(cell.python), platform=cell.platform)
+        machine = Target(python=PartialVersion.parse(cell.python), platform=cell.platform)
         reasons: list[Finding] = []
-        toolkits = (Dotted.parse(cell.nvcc), None) if cell.nvcc else (None,)
+        toolkits = (PartialVersion.parse(cell.nvcc), None) if cell.nvcc else (None,)
         for nvcc, view, gpu in product(toolkits, self._views, self.settings.gpus):
             found = resolve(request, replace(machine, gpus=(gpu,), nvcc=nvcc), view, options_for(cell))
             if found.stack:

@@ -12,8 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from envpin.errors import EnvpinError, InputError, OutsideError
-from envpin.files import write_atomic
 from envpin.images.smoke import SmokeOptions, checks_hash
 from envpin.lock.engine import lock_project
 from envpin.matrix.evidence_tables import REPEATS
@@ -29,6 +27,8 @@ from envpin.runs.result import INSTALL, SCHEMA, parse_result, read_result
 from envpin.runs.runners import GB, Locked, Progress, Runner
 from envpin.runs.scratch import scratch
 from envpin.runs.scrub import one_line
+from envpin.util.errors import EnvpinError, InputError, OutsideError
+from envpin.util.files import write_atomic
 from envpin.util.guard import inside
 from envpin.util.redact import redacted_json
 

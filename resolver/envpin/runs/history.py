@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from envpin.model import Dotted
+from envpin.model import PartialVersion
 from envpin.model.evidence import Record, arch_key, build_key
 from envpin.runs.cells import Placed
 from envpin.runs.result import check_name
@@ -54,6 +54,6 @@ class History:
         return not any(
             record.gpu
             and record.archs == (arch_key(runner.gpu),)
-            and not (runner.driver and runner.driver.below(Dotted.parse(record.driver)))
+            and not (runner.driver and runner.driver.below(PartialVersion.parse(record.driver)))
             for record in self._of(placed)
         )

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import tomlkit
 
-from envpin.errors import InputError
-from envpin.files import read_text, write_atomic
 from envpin.matrix.schema import FORMAT
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, parse_number
 from envpin.project.read import read_project
 from envpin.runs import settings
 from envpin.runs.workflow import project_workflow
+from envpin.util.errors import InputError
+from envpin.util.files import read_text, write_atomic
 from envpin.util.guard import inside
 from envpin.util.redact import redact
 

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import tomlkit
 from packaging.version import Version
 
-from envpin.files import read_text, write_atomic
 from envpin.matrix.rows import Row
 from envpin.matrix.schema import FORMAT
 from envpin.matrix.store import Matrix, read_document
-from envpin.model import PYPI, Dotted
+from envpin.model import PYPI, PartialVersion
 from envpin.model.cell import Cell, Pin
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.requirements import name_of, parse_stored
-from envpin.model.spans import holds, parse_version, within
+from envpin.model.spans import in_range, parse_version, within
+from envpin.util.files import read_text, write_atomic
 from envpin.util.guard import inside
 
 DIRECTORY = "learned"
@@ -94,7 +94,7 @@ def _scope(failure: Record) -> dict[str, str]:
     if failure.nvcc:
         scope["nvcc"] = f"=={failure.nvcc}"
     if failure.driver:
-        scope["driver"] = f"<={Dotted.parse(failure.driver).major}"
+        scope["driver"] = f"<={PartialVersion.parse(failure.driver).major}"
     return scope
 
 
@@ -147,7 +147,7 @@ def retries(matrix: Matrix, records: Sequence[Record]) -> Iterator[Cell]:
         usable = (
             build.version
             for build in (package.builds if package else ())
-            if build.serves(Dotted.parse(cell.python)) and build.platform in (cell.platform, "any")
+            if build.serves(PartialVersion.parse(cell.python)) and build.platform in (cell.platform, "any")
             if build.index == PYPI and not (build.yanked or build.version.is_prerelease)
         )
         newest = max([failed, *filter(bound.rules_out, usable)])
@@ -178,7 +178,9 @@ def _contradiction(bound: Bound, record: Record) -> Version | None:
         return None
     facts = {"gpu": record.archs, "python": [record.python], "driver": [record.driver] if record.driver else []}
     facts["nvcc"] = [record.nvcc] if record.nvcc else []
-    if not all(any(holds(Dotted.parse(each), scope[key]) for each in facts[key]) for key in facts.keys() & scope):
+    if not all(
+        any(in_range(PartialVersion.parse(each), scope[key]) for each in facts[key]) for key in facts.keys() & scope
+    ):
         return None
     versions = {name: parse_version(version) for name, version in map(split_key, record.packages)}
     if {bound.owner, bound.package} <= versions.keys() and within(versions[bound.owner], bound.row["versions"]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from envpin.compat.judge import Judge
 from envpin.matrix.store import Matrix
-from envpin.model import Arch, Dotted, Gpu, Target
+from envpin.model import Arch, Gpu, PartialVersion, Target
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version
 from envpin.runs.result import Check, Result
@@ -53,11 +53,16 @@ def _limited(name: str, arch: str, check: Check, result: Result, matrix: Matrix)
     package = matrix.package(name)
     if not package or not package.optional:
         return False
-    driver = Dotted.parse(result.driver) if result.driver and check.needs_gpu else None
+    driver = PartialVersion.parse(result.driver) if result.driver and check.needs_gpu else None
     gpus = (Gpu(arch, sm=Arch.parse(arch)),)
-    judge = Judge(Target(gpus, driver=driver, python=Dotted.parse(result.python), platform=result.platform), matrix)
+    judge = Judge(
+        Target(gpus, driver=driver, python=PartialVersion.parse(result.python), platform=result.platform), matrix
+    )
     builds = package.builds_of(parse_version(result.packages[name]), result.platform)
     findings = (
-        finding for build in builds if build.serves(Dotted.parse(result.python)) for finding in judge.alone(build)
+        finding
+        for build in builds
+        if build.serves(PartialVersion.parse(result.python))
+        for finding in judge.check_build(build)
     )
     return any(finding.severity == "warning" and not finding.missing for finding in findings)

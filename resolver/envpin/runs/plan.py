@@ -12,11 +12,10 @@ from typing import NamedTuple, TypeVar
 from packaging.requirements import Requirement
 
 from envpin.compat.context import TORCH
-from envpin.errors import InputError
 from envpin.matrix.evidence import all_records
 from envpin.matrix.evidence_tables import REPEATS, open_failures
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Dotted
+from envpin.model import Build, PartialVersion
 from envpin.model.cell import Cell, Pin
 from envpin.model.evidence import arch_key
 from envpin.model.requirements import parse_stored
@@ -27,6 +26,7 @@ from envpin.runs.coverage import Candidate, Coverage, candidates, covered_builds
 from envpin.runs.history import History
 from envpin.runs.learned import retries
 from envpin.runs.settings import Runner, Settings
+from envpin.util.errors import InputError
 
 Request = Sequence[Requirement]
 T = TypeVar("T")
@@ -111,7 +111,7 @@ class Planner:
         settings = self._settings
         if settings.project:
             project = self.cells.project
-            python = Dotted.parse(project.python).first(2) if project.python else None
+            python = PartialVersion.parse(project.python).first(2) if project.python else None
             for each in settings.pythons or (python,):
                 yield from self._answers_to(project.requirements, each, project=True)
         for request in settings.requests:
@@ -119,7 +119,9 @@ class Planner:
         for request, python in product(settings.requests[:1], settings.pythons):
             yield from self._answers_to(request, python)
 
-    def _answers_to(self, request: Request, python: Dotted | None, *, project: bool = False) -> Iterator[Planned]:
+    def _answers_to(
+        self, request: Request, python: PartialVersion | None, *, project: bool = False
+    ) -> Iterator[Planned]:
         answers = Answers(request, python, self._settings.platform, self._matrix, self._torch_alone)
         indexes = dict.fromkeys((self._pypi_only, True))
         for gpu, driver, pypi_only in product(self._settings.gpus, (None, *self._settings.drivers), indexes):
@@ -163,7 +165,7 @@ class Planner:
             return None
         request = [parse_stored(pin.requirement) for pin in candidate.pins]
         pypi_only = not any("+" in pin.version for pin in candidate.pins)
-        answers = Answers(request, Dotted.parse(candidate.python), self._settings.platform, self._matrix)
+        answers = Answers(request, PartialVersion.parse(candidate.python), self._settings.platform, self._matrix)
         for gpu in self._settings.gpus[:2]:
             answer = answers.to(Question(gpu, None, pypi_only))
             if answer.stack:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envpin.errors import InputError
 from envpin.matrix.evidence import all_records
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record
@@ -14,6 +13,7 @@ from envpin.runs import store
 from envpin.runs.learned import bounds_in, lift_bounds
 from envpin.runs.outcomes import Inconclusive, records_of
 from envpin.runs.result import read_result
+from envpin.util.errors import InputError
 
 
 @dataclass

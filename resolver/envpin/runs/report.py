@@ -14,7 +14,7 @@ from envpin.compat.records import evidence_level
 from envpin.matrix.evidence import all_records
 from envpin.matrix.evidence_tables import open_failures
 from envpin.matrix.store import Matrix
-from envpin.model import Arch, Dotted, Gpu, Resolution, Stack, Target
+from envpin.model import Arch, Gpu, PartialVersion, Resolution, Stack, Target
 from envpin.model.evidence import ANY_ARCH, Record, build_key, split_key
 from envpin.model.finding import errors_in
 from envpin.model.requirements import parse_stored
@@ -115,7 +115,7 @@ class Report:
         request = [pin for pin in pins if f"_{pin.name}-" in f"_{last.cell}" or not self.matrix.is_optional(pin.name)]
         options = Options(pypi_only=not {"+", "@"} & set("".join(last.stack)), prefer="newest", explain=False)
         options = replace(options, constraints=tuple(pins))
-        answer = Resolution(None, Target(python=Dotted.parse(last.python), platform=last.platform))
+        answer = Resolution(None, Target(python=PartialVersion.parse(last.python), platform=last.platform))
         for arch in sorted(self.gpus, key=lambda arch: arch not in last.archs):
             found = resolve(request, replace(answer.target, gpus=(self.gpus[arch],)), self._unlearned, options)
             if found.stack:
@@ -140,13 +140,13 @@ class Report:
         ((_, sm),) = target.nvidia
         own = [each for each in failures if ANY_ARCH in each.archs or (each.key, str(sm)) in self._open]
         floor, last = stack and min_driver(stack, target, self.matrix), self.matrix.cuda.last_branch(sm)
-        seen = [Dotted.parse(record.driver).major for record in records if record.driver]
+        seen = [PartialVersion.parse(record.driver).major for record in records if record.driver]
         changes = {floor.major if floor else 0, *seen, *(major + 1 for major in seen)}
         changes |= {last.driver.major + 10} if last else set()
         steps = []
         for major in sorted(changes):
-            at = replace(target, driver=Dotted.parse(f"{major}.999") if major else None)
-            if any(not each.driver or major <= Dotted.parse(each.driver).major for each in own):
+            at = replace(target, driver=PartialVersion.parse(f"{major}.999") if major else None)
+            if any(not each.driver or major <= PartialVersion.parse(each.driver).major for each in own):
                 steps.append(Step(major, FAILED))
             elif stack is None or errors_in(judge(stack, at, self.matrix)):
                 steps.append(Step(major, UNFIT))
@@ -157,7 +157,7 @@ class Report:
 
 def _ordered(entries: list[Entry]) -> list[Entry]:
     def newest(entry: Entry) -> tuple[object, ...]:
-        return parse_version(split_key(entry.keys[0])[1]), Dotted.parse(entry.python), -len(entry.keys)
+        return parse_version(split_key(entry.keys[0])[1]), PartialVersion.parse(entry.python), -len(entry.keys)
 
     def framework(entry: Entry) -> tuple[bool, str]:
         name = split_key(entry.keys[0])[0]

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envpin.errors import InputError
-from envpin.files import read_text
 from envpin.model import PLATFORMS, Arch
 from envpin.model.cell import Cell
 from envpin.model.evidence import split_key
 from envpin.runs import clock
 from envpin.runs.scrub import one_line
+from envpin.util.errors import InputError
+from envpin.util.files import read_text
 from envpin.util.redact import redact
 
 SCHEMA = 1

@@ -14,8 +14,6 @@ from typing import NamedTuple, Protocol
 
 from filelock import FileLock
 
-from envpin.errors import OutsideError
-from envpin.files import write_atomic
 from envpin.host.machine import detect_target
 from envpin.images.build import BuildOptions, build_image
 from envpin.images.context import write_context
@@ -23,15 +21,17 @@ from envpin.images.engine import Engine, Image
 from envpin.images.recipe import ImageOptions, image_target, plan_image
 from envpin.images.report import SmokeReport
 from envpin.images.smoke import SmokeOptions, smoke_image, smoke_venv
-from envpin.lock.install import sync
-from envpin.lock.model import Lock
+from envpin.install.sync import sync
+from envpin.lockfile.model import Lock
 from envpin.matrix.store import Matrix
-from envpin.model import Dotted, Resolution, Target
+from envpin.model import PartialVersion, Resolution, Target
 from envpin.model.cell import Cell
-from envpin.paths import cache_dir
 from envpin.project.model import Project
 from envpin.runs.cells import Placed
 from envpin.runs.result import digest
+from envpin.util.errors import OutsideError
+from envpin.util.files import write_atomic
+from envpin.util.paths import cache_dir
 
 Progress = Callable[[str], None]
 Smoke = Callable[[SmokeOptions], SmokeReport]
@@ -156,7 +156,7 @@ class VenvRunner:
         here, target, nvcc = detect_target(self.matrix), placed.target, placed.cell.nvcc
         if here.wheel_platform != target.platform:
             raise OutsideError(f"this machine is {here.platform}, not {target.platform}", "Run the cell elsewhere.")
-        if nvcc and not (here.nvcc and here.nvcc.agrees(Dotted.parse(nvcc))):
+        if nvcc and not (here.nvcc and here.nvcc.agrees(PartialVersion.parse(nvcc))):
             message = f"the cell needs nvcc {nvcc}, and this machine has {here.nvcc or 'none'}"
             raise OutsideError(message, f"Set CUDA_HOME to a CUDA {nvcc} toolkit, or give --runner docker.")
         return replace(target, glibc=here.glibc, nvcc=target.nvcc if nvcc else here.nvcc, gcc=here.gcc)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from envpin.paths import cache_dir
+from envpin.util.paths import cache_dir
 
 
 @contextmanager

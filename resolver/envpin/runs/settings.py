@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 
-from envpin.errors import InputError
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, parse_number, parse_platform
-from envpin.model import Dotted, Gpu
+from envpin.model import Gpu, PartialVersion
 from envpin.model.cell import Cell
 from envpin.model.requirements import parse_typed
+from envpin.util.errors import InputError
 
 FILE = "cells.toml"
 _KINDS: dict[str, type] = {
@@ -29,15 +29,15 @@ _MAX_DAYS = 36_500
 class Runner(NamedTuple):
     label: str
     gpu: Gpu
-    driver: Dotted | None
+    driver: PartialVersion | None
     using: str = "docker"
 
 
 @dataclass(frozen=True)
 class Settings:
     gpus: tuple[Gpu, ...]
-    drivers: tuple[Dotted, ...] = ()
-    pythons: tuple[Dotted, ...] = ()
+    drivers: tuple[PartialVersion, ...] = ()
+    pythons: tuple[PartialVersion, ...] = ()
     requests: tuple[tuple[Requirement, ...], ...] = ()
     coverage: tuple[Requirement, ...] = ()
     runners: tuple[Runner, ...] = ()

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from envpin.errors import InputError, OutsideError
-from envpin.lock.settings import read_settings
-from envpin.lock.urls import path_of
-from envpin.lock.web import reason, session
+from envpin.index.http import reason, session
+from envpin.index.settings import read_settings
+from envpin.index.urls import path_of
+from envpin.util.errors import InputError, OutsideError
 
 MAX_BYTES = 300_000_000
 _MAX_FILES = 20_000

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from envpin.errors import InputError, OutsideError
-from envpin.files import TEMPORARY, write_atomic
 from envpin.matrix.evidence import DIRECTORY, lint_evidence, read_records, to_document
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record, split_key
-from envpin.paths import bundled, data_dir
 from envpin.runs import learned
+from envpin.util.errors import InputError, OutsideError
+from envpin.util.files import TEMPORARY, write_atomic
 from envpin.util.guard import inside, tree_inside
+from envpin.util.paths import bundled, data_dir
 
 _PATIENCE_SECONDS = 300
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from envpin.errors import InputError
-from envpin.lock.store import read_lock
+from envpin.lockfile.store import read_lock
 from envpin.matrix.evidence_tables import REPEATS, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import ANY_ARCH, Record, split_key
@@ -14,6 +13,7 @@ from envpin.runs.learned import bounds_in
 from envpin.runs.outcomes import Inconclusive
 from envpin.runs.record import records_in
 from envpin.runs.result import INSTALL
+from envpin.util.errors import InputError
 
 
 def find_run(name: str, records: Sequence[Record], matrix: Matrix, *, failed: bool) -> Record:

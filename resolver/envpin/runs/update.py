@@ -13,13 +13,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from envpin.diagnose.signatures import lint_signatures
-from envpin.errors import InputError
-from envpin.files import write_atomic
 from envpin.matrix.lint import lint
 from envpin.matrix.store import Matrix
-from envpin.paths import bundled, data_dir
 from envpin.runs.sources import read_source
+from envpin.util.errors import InputError
+from envpin.util.files import write_atomic
 from envpin.util.guard import inside
+from envpin.util.paths import bundled, data_dir
 
 _COPY_PREFIX = "matrix-"
 _RECEIPT = ".envpin-update.json"

@@ -151,14 +151,14 @@ class Candidates:
 
     def doubts(self, build: Build) -> list[Finding]:
         """What is unknown about the build itself, which no flag would settle."""
-        return [finding for finding in self.judge.alone(build) if finding.undecided and not finding.missing]
+        return [finding for finding in self.judge.check_build(build) if finding.undecided and not finding.missing]
 
     def may_choose(self, name: str, version: str) -> bool:
         """Whether a build with exactly this version has no fault of its own."""
         package, wanted = self.matrix.package(name), Version(version)
         builds = self.builds_of(package, Version(wanted.public)) if package else []
         return not builds or any(
-            build.version == wanted and not self.exclusion(build) and not errors_in(self.judge.alone(build))
+            build.version == wanted and not self.exclusion(build) and not errors_in(self.judge.check_build(build))
             for build in builds
         )
 

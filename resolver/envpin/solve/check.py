@@ -133,7 +133,7 @@ def _other_reading(name: str, builds: Sequence[Build], pinned: Pinned) -> Findin
     pairs = (pair for other in pinned.domains if other != name for pair in product(meant(name), meant(other)))
     between = (finding for pair in pairs for finding in pinned.between(*pair))
     rest = [build for build in builds if build not in pinned.domains[name]]
-    whole = (finding for build in meant(name) for finding in pinned.judge.whole(pinned.stack([*rest, build])))
+    whole = (finding for build in meant(name) for finding in pinned.judge.check_stack(pinned.stack([*rest, build])))
     for finding in chain(own, between, whole):
         if finding.cause in INSTALL_CAUSES and len(finding.packages) > 1:
             continue  # No installer would pick that pair.

@@ -15,7 +15,7 @@ from envpin.compat.driver import min_driver
 from envpin.compat.judge import Judge
 from envpin.compat.records import evidence_level, passing_sets
 from envpin.matrix.store import Matrix
-from envpin.model import Alternative, Build, Dotted, Level, Stack, Target
+from envpin.model import Alternative, Build, Level, PartialVersion, Stack, Target
 from envpin.model.finding import errors_in
 from envpin.model.requirements import parse_stored
 from envpin.solve.options import Options
@@ -29,7 +29,7 @@ class Answer(NamedTuple):
     stack: Stack
     target: Target
     evidence: Level
-    min_driver: Dotted | None
+    min_driver: PartialVersion | None
 
     def as_alternative(self, change: str) -> Alternative:
         return Alternative(change, self.stack, self.target.python, self.min_driver, self.evidence)
@@ -50,7 +50,7 @@ class Request:
         return Problem(self.requirements, self.target, self.matrix, self.options)
 
     @property
-    def pythons(self) -> Sequence[Dotted]:
+    def pythons(self) -> Sequence[PartialVersion]:
         return (self.target.python,) if self.target.python else self.options.pythons or self.matrix.pythons
 
     def answer(self) -> Answer | None:
@@ -87,7 +87,7 @@ class Request:
                 break
         return fallback
 
-    def _answer(self, stack: Stack, python: Dotted) -> Answer:
+    def _answer(self, stack: Stack, python: PartialVersion) -> Answer:
         target = replace(self.target, python=python)
         return Answer(stack, target, evidence_level(stack, target, self.matrix), min_driver(stack, target, self.matrix))
 
@@ -100,7 +100,7 @@ class Request:
                 return answer
         return None
 
-    def _recorded(self, level: Level) -> Iterator[tuple[Dotted, list[Requirement]]]:
+    def _recorded(self, level: Level) -> Iterator[tuple[PartialVersion, list[Requirement]]]:
         problem = self.problem()
 
         def accept(name: str, version: str) -> bool:

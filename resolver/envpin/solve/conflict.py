@@ -9,7 +9,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envpin.model import Alternative, Cause, Dotted, Finding, Gpu, Level
+from envpin.model import Alternative, Cause, Finding, Gpu, Level, PartialVersion
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of
 from envpin.solve.choose import Answer, Request
@@ -39,7 +39,7 @@ def _option(name: str, text: str) -> _Fact:
     return _Fact(text, drop, lambda request: iter([(f"leaving out {text}", drop(request))]))
 
 
-def _field(name: str, value: Dotted) -> _Fact:
+def _field(name: str, value: PartialVersion) -> _Fact:
     def drop(request: Request) -> Request:
         return request.on(**{name: None})
 
@@ -52,11 +52,11 @@ def _field(name: str, value: Dotted) -> _Fact:
     return _Fact(f"{label} {value}", drop, changes)
 
 
-def _neighbours(name: str, value: Dotted, request: Request) -> list[Dotted]:
+def _neighbours(name: str, value: PartialVersion, request: Request) -> list[PartialVersion]:
     """Other values of a target's field, nearest first."""
     cuda = request.matrix.cuda
     if name == "driver":
-        known = [Dotted.parse(str(branch)) for branch, _ in cuda.branches]
+        known = [PartialVersion.parse(str(branch)) for branch, _ in cuda.branches]
     elif name == "python":
         known = list(request.matrix.pythons)
     elif name in ("cuda", "nvcc"):
@@ -64,7 +64,7 @@ def _neighbours(name: str, value: Dotted, request: Request) -> list[Dotted]:
     else:
         free = request.on(**{name: None}).answer()
         limits = [getattr(toolkit, name) for toolkit in cuda.toolkits] if name != "glibc" else []
-        known = [Dotted.parse(str(limit)) for limit in limits if limit]
+        known = [PartialVersion.parse(str(limit)) for limit in limits if limit]
         known += [build.glibc for build in free.stack.builds if build.glibc] if free and name == "glibc" else []
     ranked = sorted({value, *known})
     nearest = sorted(ranked, key=lambda other: (abs(ranked.index(other) - ranked.index(value)), other < value))

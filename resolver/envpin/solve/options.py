@@ -8,8 +8,8 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
-from envpin.errors import InputError
-from envpin.model import Dotted, Level
+from envpin.model import Level, PartialVersion
+from envpin.util.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Options:
     """The last day whose uploads count."""
     constraints: tuple[Requirement, ...] = ()
     """Bounds on packages, which do not bring them into the stack."""
-    pythons: tuple[Dotted, ...] = ()
+    pythons: tuple[PartialVersion, ...] = ()
     """The Pythons to choose from when the target has none, best first; by default those of the matrix."""
     explain: bool = True
     """Whether to work out why the answer is not newer, and the alternatives."""

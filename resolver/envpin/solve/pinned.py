@@ -122,14 +122,14 @@ class Pinned:
     def own(self, build: Build) -> list[Finding]:
         if not self._speaks(build):
             return []
-        findings, package = self.judge.alone(build), self.context.package(build)
+        findings, package = self.judge.check_build(build), self.context.package(build)
         if not build.confirmed and package.kind == "plain" and not package.bounded:
             return [finding._replace(severity="note") if finding.undecided else finding for finding in findings]
         return findings
 
     def between(self, first: Build, second: Build) -> list[Finding]:
         pairs = ((first, second), (second, first))
-        return [found for build, other in pairs if self._speaks(build) for found in self.judge.together(build, other)]
+        return [found for build, other in pairs if self._speaks(build) for found in self.judge.check_pair(build, other)]
 
     def _errors(self, build: Build) -> list[Finding]:
         return errors_in(self.own(build))
@@ -148,7 +148,7 @@ class Pinned:
     def findings(self, builds: Sequence[Build]) -> list[Finding]:
         findings = [*self.judge.machine(), *(finding for build in builds for finding in self.own(build))]
         findings += (finding for first, second in combinations(builds, 2) for finding in self.between(first, second))
-        return findings + self.judge.whole(self.stack(builds))
+        return findings + self.judge.check_stack(self.stack(builds))
 
     def sound_reading(self) -> list[Build] | None:
         """One build per package with no error in any of them or between any two."""
@@ -178,7 +178,7 @@ class Pinned:
             choices.append(domain if build.name in named else list(kinds.values()))
         if prod(map(len, choices)) > MAX_READINGS:
             return True
-        return any(not errors_in(self.judge.whole(self.stack(reading))) for reading in product(*choices))
+        return any(not errors_in(self.judge.check_stack(self.stack(reading))) for reading in product(*choices))
 
     def likeliest_reading(self) -> list[Build]:
         """For each package in turn, the best build among those with the fewest kinds of error."""

@@ -49,10 +49,10 @@ class Problem(Candidates):
 
     def fault(self, build: Build) -> Finding | None:
         """Why a build cannot be chosen, whatever stands beside it."""
-        if found := self.exclusion(build) or self._objection(self.judge.alone(build)):
+        if found := self.exclusion(build) or self._objection(self.judge.check_build(build)):
             return found
         for other in self._bystanders:
-            if errors := errors_in(rules.together(build, other, self.context)):
+            if errors := errors_in(rules.check_pair(build, other, self.context)):
                 return errors[0]
         if self.context.package(build).kind == "framework":
             return next((doubt for doubt in self.doubts(build) if not doubt.avoided), None)
@@ -63,7 +63,7 @@ class Problem(Candidates):
         if (first, second) not in self._clashes:
             judge = self.judge
             found = judge.stated_error(first, second) or judge.stated_error(second, first)
-            found = found or self._objection(judge.together(first, second) + judge.together(second, first))
+            found = found or self._objection(judge.check_pair(first, second) + judge.check_pair(second, first))
             found = found or self._split(first, second) or self._split(second, first)
             self._clashes[first, second] = found
             if found:
@@ -147,7 +147,7 @@ class Problem(Candidates):
             self.wants,
             later,
         ).run()
-        objection = chosen and self._objection(self.judge.whole(self._stack(chosen)))
+        objection = chosen and self._objection(self.judge.check_stack(self._stack(chosen)))
         if not chosen or not objection:
             return chosen
         self.rejections.setdefault(frozenset(objection.packages), objection)

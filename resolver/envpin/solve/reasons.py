@@ -68,13 +68,22 @@ def why_not_newer(stack: Stack, problem: Problem) -> Iterator[Finding]:
             reason = _why_not(chosen, release, stack, problem)
             if reason and (kind := (reason.cause, reason.source == "the request")) not in told:
                 told.add(kind)
-                yield reason._replace(severity="note", message=f"not {chosen.name} {release}: {reason.message}", fix="")
+                message = f"not {chosen.name} {release}: {reason.message}"
+                yield reason._replace(
+                    severity="note", message=message, fix="", held_back_by=reason.held_back_by or "matrix"
+                )
 
 
 def _why_not(chosen: Build, release: Version, stack: Stack, problem: Problem) -> Finding | None:
     specifier = problem.specifiers.get(chosen.name)
     if specifier and not specifier.contains(release, prereleases=True):
-        return Finding(Cause.EXCLUDED, "note", f"you asked for {chosen.name}{specifier}", source="the request")
+        return Finding(
+            Cause.EXCLUDED,
+            "note",
+            f"you asked for {chosen.name}{specifier}",
+            source="the request",
+            held_back_by="request",
+        )
     builds = relevant(problem.builds_of(problem.context.package(chosen), release), problem)
     if not builds:
         return Finding(Cause.PLATFORM_UNSUPPORTED, "note", f"it has no wheel for {problem.target.wheel_platform}")

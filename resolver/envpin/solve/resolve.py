@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from envpin.compat.judge import Judge
 from envpin.matrix.store import Matrix
-from envpin.model import Alternative, Build, Cause, Dotted, Finding, Level, Resolution, Stack, Target
+from envpin.model import Alternative, Build, Cause, Finding, Level, PartialVersion, Resolution, Stack, Target
 from envpin.model.finding import by_severity, errors_in
 from envpin.model.requirements import name_of
 from envpin.solve import notes
@@ -68,7 +68,7 @@ def _usable(stack: Stack, target: Target, matrix: Matrix) -> Stack:
     """Without an optional package that cannot use this machine: it is installed, but no part of the answer."""
     judge = Judge(target, matrix, (build.name for build in stack.builds))
     optional = (build for build in stack.builds if matrix.package_of(build).optional)
-    unusable = [build for build in optional if errors_in(judge.alone(build))]
+    unusable = [build for build in optional if errors_in(judge.check_build(build))]
     return replace(stack, builds=tuple(build for build in stack.builds if build not in unusable))
 
 
@@ -77,11 +77,16 @@ def _not_newer(answer: Answer, newest: Answer, request: Request) -> Iterator[Fin
     leads = _leads(newest.stack, request.matrix)
     if unproven := [str(build) for build in leads if chosen.get(build.name) != str(build.version)]:
         message = f"not {', '.join(unproven)}: that fits, at level {newest.evidence}, but has no passing record here"
-        yield Finding(Cause.EVIDENCE, "note", message, "Pass --prefer newest to take it.")
+        yield Finding(Cause.EVIDENCE, "note", message, "Pass --prefer newest to take it.", held_back_by="matrix")
     reasons = list(why_not_newer(newest.stack, problem))
     yield from reasons
     if leads and not reasons and not unproven and all(_is_latest(build, request.matrix) for build in leads):
-        yield Finding(Cause.EVIDENCE, "note", f"nothing newer than {', '.join(map(str, leads))} is in the matrix")
+        yield Finding(
+            Cause.EVIDENCE,
+            "note",
+            f"nothing newer than {', '.join(map(str, leads))} is in the matrix",
+            held_back_by="matrix",
+        )
 
 
 def _leads(stack: Stack, matrix: Matrix) -> list[Build]:
@@ -101,7 +106,7 @@ def _for_older_drivers(answer: Answer | None, request: Request) -> Iterator[Alte
         # Windows numbers run past their branch, so step below the branch that holds the floor.
         if request.target.windows_driver and ceiling not in branches:
             older = older[:-1]
-        answer = request.on(driver=Dotted.parse(str(older[-1]))).answer() if older else None
+        answer = request.on(driver=PartialVersion.parse(str(older[-1]))).answer() if older else None
         if answer and answer.min_driver and answer.min_driver.major < ceiling:
             usable = answer._replace(stack=_usable(answer.stack, answer.target, request.matrix))
             yield usable.as_alternative(f"driver {answer.min_driver.major} to {ceiling - 1}")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
-from envpin.errors import EnvpinError
 from envpin.model import Build
+from envpin.util.errors import EnvpinError
 
 MAX_ROUNDS = 100_000
 

@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from envpin.errors import OutsideError
+from envpin.util.errors import OutsideError
 from envpin.util.process import run
 
 # An unpacked archive can bring its own .git/config, and these keys would let that name a program to run.

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from envpin.errors import InputError
+from envpin.util.errors import InputError
 
 _ELSEWHERE = "name another place on the command line"
 

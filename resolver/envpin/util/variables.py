@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from envpin.errors import InputError
+from envpin.util.errors import InputError
 from envpin.util.redact import note_variable
 
 VARIABLE = re.compile(r"\$\{([A-Za-z0-9_]+)\}")

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from envpin.cli.options import add_common_flags, add_target_flags, load_matrix, target_from
 from envpin.cli.output import print_findings, print_json, say
-from envpin.errors import InputError
+from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
     from envpin.diagnose.diagnosis import Diagnosis

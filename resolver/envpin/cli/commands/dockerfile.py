@@ -18,7 +18,7 @@ from pathlib import Path
 from envpin.cli.imaging import add_image_flags, image_options, lock_for_image, project_directory, write_image_files
 from envpin.cli.locking import add_lock_arguments, report
 from envpin.cli.output import say
-from envpin.errors import InputError
+from envpin.util.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _lock_directory(out: Path | None, root: Path) -> Path | None:
     """`None` is the lock's usual place, which spares the project's own requirements.txt."""
-    from envpin.lock.store import check_writable
+    from envpin.lockfile.store import check_writable
 
     if out is not None and out.resolve() == root.resolve():
         try:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from envpin.cli.answers import print_verdict
 from envpin.cli.options import add_common_flags, add_target_flags, load_matrix, target_from
 from envpin.cli.output import print_json, print_table, say
-from envpin.errors import InputError
+from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
     from envpin.host.doctor import Checkup

@@ -20,15 +20,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envpin.cli import output
-from envpin.errors import InputError, OutsideError
 from envpin.model import PYPI
-from envpin.paths import bundled
+from envpin.util.errors import InputError, OutsideError
 from envpin.util.guard import inside
+from envpin.util.paths import bundled
 from envpin.util.redact import conceal
 
 if TYPE_CHECKING:
-    from envpin.harvest.remote import Client
     from envpin.harvest.run import Outcome
+    from envpin.index.remote import Client
 
 _MAX_JOBS = 64
 
@@ -50,10 +50,10 @@ def run(args: argparse.Namespace) -> int:
 
     from envpin.harvest.links import Linker
     from envpin.harvest.recipes import Recipes
-    from envpin.harvest.remote import Client
     from envpin.harvest.run import Harvest
     from envpin.harvest.store import set_harvest_date
-    from envpin.indexes import default_index
+    from envpin.index.config import default_index
+    from envpin.index.remote import Client
 
     if not 1 <= args.jobs <= _MAX_JOBS or not 0 < args.timeout <= 3600:
         raise InputError("--jobs or --timeout is out of range", f"Use 1 to {_MAX_JOBS} jobs, and up to 3600 seconds.")
@@ -119,7 +119,7 @@ def _index_label(client: Client, usual: Client, layers: Sequence[Path]) -> str:
     """The user's default index stands for PyPI, as a mirror does."""
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-    from envpin.indexes import public_url
+    from envpin.index.config import public_url
     from envpin.matrix.store import Matrix
 
     matrix = Matrix([layer for layer in layers if layer.is_dir()])

@@ -15,8 +15,8 @@ from argparse import ArgumentParser, Namespace
 from envpin.cli.locking import progress
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.output import print_json, say
-from envpin.errors import InputError
 from envpin.matrix.targets import parse_number
+from envpin.util.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -21,7 +21,7 @@ from envpin.cli.imaging import add_image_flags, image_options, lock_for_image, p
 from envpin.cli.locking import add_lock_arguments, progress, report
 from envpin.cli.options import load_matrix
 from envpin.cli.output import print_findings, print_json, say
-from envpin.paths import cache_dir
+from envpin.util.paths import cache_dir
 
 # These change how a Dockerfile is built, not what it says.
 _BUILD_FLAGS = {
@@ -52,8 +52,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _write_context(args: Namespace, root: Path, asks_for_a_set: bool) -> Path | None:
     """`None` if nothing fits, which has then been reported."""
     from envpin.images.context import check_context
-    from envpin.lock.model import DEFAULT_DIRECTORY
-    from envpin.lock.store import holds_lock
+    from envpin.lockfile.model import DEFAULT_DIRECTORY
+    from envpin.lockfile.store import holds_lock
 
     options = image_options(args)
     out: Path = args.out or cache_dir() / "contexts" / hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
-from envpin.errors import EnvpinError, InputError
+from envpin.util.errors import EnvpinError, InputError
 
 if TYPE_CHECKING:
     from envpin.matrix.store import Matrix

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING
 
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
-from envpin.errors import InputError
 from envpin.runs import RESULTS
+from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
     from envpin.runs.record import Recorded

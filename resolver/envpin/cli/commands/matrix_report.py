@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.planning import positive
-from envpin.errors import InputError
-from envpin.files import write_atomic
+from envpin.util.errors import InputError
+from envpin.util.files import write_atomic
 
 if TYPE_CHECKING:
     from envpin.runs.report import Report

@@ -24,9 +24,9 @@ from typing import TYPE_CHECKING
 from envpin.cli import output
 from envpin.cli.options import load_matrix
 from envpin.cli.planning import add_plan_flags, plan_from, positive
-from envpin.errors import OutsideError
 from envpin.model.cell import Cell
 from envpin.runs import RESULTS
+from envpin.util.errors import OutsideError
 from envpin.util.guard import tree_inside
 
 if TYPE_CHECKING:

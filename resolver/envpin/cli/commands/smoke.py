@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING
 
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.output import clean, print_json, print_table, say
-from envpin.errors import InputError
-from envpin.files import write_atomic
 from envpin.matrix.targets import make_target
+from envpin.util.errors import InputError
+from envpin.util.files import write_atomic
 
 if TYPE_CHECKING:
     from envpin.images.report import SmokeReport

@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from envpin.lock.install import sync
+    from envpin.install.sync import sync
 
     args.venv = args.venv or inside(Path(), ".venv")
     python = sync(

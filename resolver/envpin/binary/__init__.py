@@ -1,0 +1,1 @@
+"""Read ELF, PE and fatbin files, and the symbols in them."""

@@ -1,0 +1,235 @@
+"""Install a lock: wheels by hash, then isolated source builds, then the builds against the locked torch."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envpin.host.system import detect_system
+from envpin.index.settings import read_settings
+from envpin.index.urls import holds_token, is_url
+from envpin.install.credentials import Credentials
+from envpin.install.toolchain import build_variables, max_jobs, script_variables, with_library_headers
+from envpin.install.venv import Venv, prepare
+from envpin.lock.assemble import glibc_floor
+from envpin.lock.uv_resolver import index_entry
+from envpin.lockfile import requirements_txt, store
+from envpin.lockfile.model import Lock, LockedPackage
+from envpin.matrix import build_tools
+from envpin.matrix.store import Matrix
+from envpin.model import Cause
+from envpin.project.torch_index import split_variant
+from envpin.util import toml_text
+from envpin.util.errors import EnvpinError, OutsideError
+from envpin.util.variables import destinations, expand
+from envpin.uv.process import Progress, Uv, UvOutput, raise_if_outside, scratch
+
+_OUTPUT_LINES = 40
+
+
+def sync(
+    lock_dir: Path,
+    venv_dir: Path,
+    *,
+    matrix: Matrix | None = None,
+    python: Path | None = None,
+    project: bool = True,
+    wheels_only: bool = False,
+    progress: Progress | None = None,
+) -> Path:
+    """Make `venv_dir` hold exactly the lock, and return its Python.
+
+    Raises `OutsideError` for the network, the disk or a missing Python, and `EnvpinError` for a toolchain or a build.
+    """
+    folder = Path(os.path.abspath(lock_dir if store.holds_lock(lock_dir) else store.find_lock(lock_dir)))
+    whole, matrix = store.read_lock(folder), matrix or Matrix.load()
+    skipped = {
+        one.name for one in whole.packages if (wheels_only and one.kind != "wheel") or (one.is_project and not project)
+    }
+    lock = replace(whole, packages=tuple(package for package in whole.packages if package.name not in skipped))
+    venv, say = Venv(Path(os.path.abspath(venv_dir))), progress or (lambda _: None)
+    _check_machine(lock)
+    variables = build_variables(lock, matrix, venv.path) if lock.torch_builds else {}
+    settings = read_settings()
+    for location in filter(is_url, lock.locations(lock.packages)):
+        expand(location, str(folder / store.PYLOCK))
+        for name, host in destinations(location):
+            say(f"Sending the value of {name} to {host}")
+    with scratch(settings) as uv:
+        prepare(uv, venv, lock, python, say)
+        scripts = script_variables(lock, matrix, venv.path)
+        _Installer(uv, lock, folder, venv, matrix, variables, scripts, Credentials(settings, folder), say).run(skipped)
+    return venv.python
+
+
+def _check_machine(lock: Lock) -> None:
+    system, platform = detect_system(Path("/")), lock.target["platform"]
+    if {system.platform, platform} != {"linux", "wsl"} and system.platform != platform:
+        message = f"[{Cause.PLATFORM_UNSUPPORTED}] the lock is for {platform}, and this machine is {system.platform}"
+        raise EnvpinError(message, f"Sync it there, or lock again with --platform {system.platform}.")
+    floor = glibc_floor(lock.wheels)
+    if floor and system.glibc and system.glibc.below(floor[0]):
+        message = (
+            f"[{Cause.GLIBC_TOO_OLD}] the locked {floor[1]} needs glibc {floor[0]}; this machine has {system.glibc}"
+        )
+        raise EnvpinError(message, f"Lock again with --glibc {system.glibc}.")
+
+
+@dataclass
+class _Installer:
+    uv: Uv
+    lock: Lock
+    folder: Path
+    venv: Venv
+    matrix: Matrix
+    variables: Mapping[str, str]
+    scripts: Mapping[str, Mapping[str, str]]
+    """Package -> the variables of its own build script."""
+    logins: Credentials
+    say: Progress
+
+    def run(self, skipped: set[str]) -> None:
+        record, lock = self.venv.record(), self.lock
+        current = {
+            package.name
+            for package in lock.packages
+            if record.get(package.name) == [self._identity(package), self.venv.stamp(package.name)]
+        }
+        keep_pip = {"pip"} if not lock.get("pip") else set()
+        if extra := sorted(self.venv.installed() - current - skipped - keep_pip):
+            self.say(f"Removing {_count(extra, 'package')}: not in the lock, or not as locked")
+            self._check(self.uv.run(["pip", "uninstall", "--python", str(self.venv.python), *extra]), "uninstall")
+        wheels = [package for package in lock.wheels if package.name not in current]
+        groups: dict[tuple[str, bool], list[LockedPackage]] = {}
+        for package in wheels:
+            groups.setdefault((package.index, package.direct and self._has_token([package])), []).append(package)
+        for packages in groups.values():
+            self._install_wheels(packages)
+        builds = [
+            one for one in (*lock.isolated_builds, *lock.torch_builds) if one.name not in current or _changes(one)
+        ]
+        for number, package in enumerate(builds, 1):
+            self.say(f"Building {package.name} {package.version} ({number} of {len(builds)})")
+            (self._build_against_torch if package.needs_torch else self._build_isolated)(package)
+            self.venv.redact_origins()
+            self.venv.remember({package.name: self._identity(package)})
+
+    def _has_token(self, packages: Sequence[LockedPackage]) -> bool:
+        whole = map(self.logins.package, packages)
+        return any(map(holds_token, self.lock.locations(whole)))
+
+    def _identity(self, package: LockedPackage) -> str:
+        """What the installed files depend on. A build against torch depends on that torch and on the toolchain."""
+        against = [self.lock.get(name) for name in ("torch", "numpy")] if package.needs_torch else []
+        parts = [(one.version, one.hashes, one.commit, one.editable) for one in (package, *against) if one]
+        variables = {**(self.variables if package.needs_torch else {}), **self.scripts.get(package.name, {})}
+        content = json.dumps([parts, variables], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def _install_wheels(self, packages: Sequence[LockedPackage]) -> None:
+        size = sum(package.files[0].size or 0 for package in packages)
+        source = f" from {packages[0].index}" if packages[0].index else ""
+        self.say(f"Installing {_count(packages, 'wheel')}{source}" + (f" ({size / 1e6:,.0f} MB)" if size > 1e6 else ""))
+        self._check(self._install(packages, ["--no-build"]), "install the wheels")
+        self.venv.redact_origins()
+        self.venv.remember({package.name: self._identity(package) for package in packages})
+
+    def _build_isolated(self, package: LockedPackage) -> None:
+        tried, own = [self.lock.build_constraints], self.scripts.get(package.name)
+        config = {"extra-build-variables": {package.name: own}} if own else {}
+        while True:
+            constraints = self.uv.write("build-constraints.txt", "\n".join(tried[-1]))
+            outcome = self._install([package], ["--build-constraints", constraints] if tried[-1] else [], config)
+            remedy = None if outcome.ok else build_tools.remedy(self.matrix, outcome.error, tried)
+            if remedy is None:
+                return self._check(outcome, f"build {package.name}", package)
+            self.say(f"  trying again with {', '.join(remedy) or 'the newest build tools'}")
+            tried.append(remedy)
+
+    def _build_against_torch(self, package: LockedPackage) -> None:
+        """uv caches a build by these variables too, so that one made for another torch is never reused."""
+        own = self.scripts.get(package.name, {})
+        keyed = {**with_library_headers(self.variables, self.venv.path), **own, "ENVPIN_BUILD": self._identity(package)}
+        shown = {"TORCH_CUDA_ARCH_LIST": self.variables.get("TORCH_CUDA_ARCH_LIST", ""), **own, "MAX_JOBS": max_jobs()}
+        self.say("  " + " ".join(f"{name}={value}" for name, value in shown.items() if value))
+        variables = {"MAX_JOBS": max_jobs(), "PATH": os.pathsep.join([str(self.venv.scripts), *os.get_exec_path()])}
+        config = {"extra-build-variables": {package.name: keyed}}
+        outcome = self._install([package], ["--no-build-isolation"], config, {**keyed, **variables})
+        self._check(outcome, f"build {package.name}", package)
+
+    def _install(
+        self,
+        packages: Sequence[LockedPackage],
+        flags: Sequence[str],
+        config: Mapping[str, object] | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> UvOutput:
+        lines = self.uv.write(
+            "requirements.txt",
+            "".join(f"{requirements_txt.line(self.logins.package(one), self.folder)}\n" for one in packages),
+        )
+        arguments = [
+            "pip",
+            "install",
+            "--python",
+            str(self.venv.python),
+            "--no-deps",
+            "--no-sources",
+            "-r",
+            lines,
+            *flags,
+        ]
+        arguments += ["--require-hashes"] if packages[0].files else ["--reinstall"] if _changes(packages[0]) else []
+        if self._has_token(packages) or holds_token(self._default_index()):
+            arguments += self.uv.private_cache
+        return self.uv.run(arguments, {**self._index_config(packages), **(config or {})}, variables, self.say)
+
+    def _default_index(self) -> str:
+        machine = self.uv.settings.default
+        return self.lock.default_index or (machine.url if machine else self.lock.mirror)
+
+    def _index_config(self, packages: Sequence[LockedPackage]) -> dict[str, object]:
+        """Packages are looked up by name, so that this machine's mirror serves them. The hashes keep them the same."""
+        lock, settings, own = self.lock, self.uv.settings, packages[0].index
+        default = self._default_index()
+        if own:
+            shape, mirror = split_variant(own), os.environ.get("ENVPIN_PYTORCH_INDEX")
+            is_torch = shape and any(one.name == "torch" and one.index == own for one in lock.packages)
+            own = f"{mirror.rstrip('/')}/{shape.variant}" if mirror and shape and is_torch else own
+        entries = [index_entry(self.logins.index(own, "first"))] if own else []
+        entries += [index_entry(self.logins.index(default, "default"))] if default else []
+        entries += self.logins.for_files(one.files[0].url for one in packages if one.direct)
+        links = [index.url for index in settings.indexes if index.role == "links"] if settings.no_index else []
+        return toml_text.present({"index": [] if links else entries, "no-index": bool(links), "find-links": links})
+
+    def _check(self, outcome: UvOutput, action: str, package: LockedPackage | None = None) -> None:
+        if outcome.ok:
+            return
+        if "Hash mismatch" in outcome.error:
+            hint = "The file is not the one that was locked. Do not install it until you know why."
+            raise OutsideError(" ".join(outcome.error.split()), hint)
+        raise_if_outside(outcome)
+        lines = [line for line in outcome.error.splitlines() if line.strip() and not line.lstrip().startswith("hint:")]
+        if package is None or outcome.error.startswith("No solution"):
+            raise OutsideError(f"cannot {action}: " + "\n".join(lines), "Check that the index still has these files.")
+        errors = [line for line in lines[:-_OUTPUT_LINES] if re.search(r"\berror:", line)][:10]
+        hint = (
+            "Pass --no-project to install the rest."
+            if package.is_project
+            else "Pass --wheels-only to install the rest."
+        )
+        raise EnvpinError(f"cannot {action}:\n" + "\n".join([*errors, *lines[-_OUTPUT_LINES:]]), hint)
+
+
+def _changes(package: LockedPackage) -> bool:
+    """A directory's files are not locked, so only Python code that is installed as editable is surely current."""
+    return package.kind == "directory" and (package.needs_torch or not package.editable)
+
+
+def _count(items: Sequence[object], noun: str) -> str:
+    return f"{len(items)} {noun}{'s' * (len(items) != 1)}"

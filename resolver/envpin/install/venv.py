@@ -1,0 +1,149 @@
+"""The virtual environment that `sync` fills, and its record of what is in it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from envpin.host import interpreters
+from envpin.index.urls import holds_token, without_credentials
+from envpin.lockfile.model import Lock
+from envpin.util.errors import InputError, OutsideError
+from envpin.util.files import read_text, write_atomic
+from envpin.util.git import git, repository_of
+from envpin.util.guard import inside, tree_inside
+from envpin.uv.process import Progress, Uv
+
+_RECORD = "envpin-sync.json"
+_RECORD_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Venv:
+    path: Path
+
+    @property
+    def scripts(self) -> Path:
+        return self.path / ("Scripts" if os.name == "nt" else "bin")
+
+    @property
+    def python(self) -> Path:
+        return self.scripts / ("python.exe" if os.name == "nt" else "python")
+
+    @property
+    def sites(self) -> list[Path]:
+        return [*self.path.glob("lib/python*/site-packages"), *self.path.glob("Lib/site-packages")]
+
+    def redact_origins(self) -> None:
+        """Take the tokens out of the URLs that uv notes for packages that came by a link."""
+        for path in (path for site in self.sites for path in site.glob("*.dist-info/direct_url.json")):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                origin = json.loads(path.read_bytes())
+                if holds_token(origin["url"]) and (url := without_credentials(origin["url"])) != origin["url"]:
+                    write_atomic(inside(self.path, path), json.dumps({**origin, "url": url}), durable=False)
+
+    def installed(self) -> set[str]:
+        return {
+            canonicalize_name(one.name.partition("-")[0]) for folder in self.sites for one in folder.glob("*.dist-info")
+        }
+
+    def stamp(self, name: str) -> str:
+        """Changes whenever anyone installs the package again."""
+        spelled = re.compile(re.escape(name).replace(r"\-", "[-_.]+") + r"-[^-]+\.dist-info", re.IGNORECASE)
+        found = (entry for folder in self.sites for entry in os.scandir(folder) if spelled.fullmatch(entry.name))
+        return next((f"{entry.name} {entry.stat().st_mtime_ns}" for entry in found), "")
+
+    def record(self) -> dict[str, list[str]]:
+        """Package -> what was installed, and its stamp. A version alone does not tell two builds apart."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            document = json.loads((self.path / _RECORD).read_bytes())
+            if document["format"] == _RECORD_FORMAT:
+                return dict(document["packages"])
+        return {}
+
+    def remember(self, identities: Mapping[str, str]) -> None:
+        packages = {**self.record(), **{name: [identity, self.stamp(name)] for name, identity in identities.items()}}
+        write_atomic(
+            inside(self.path, _RECORD), json.dumps({"format": _RECORD_FORMAT, "packages": packages}), durable=False
+        )
+
+
+def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) -> None:
+    """Keep an environment with the right Python. Replace one with another only if `sync` made it."""
+    wanted = SpecifierSet(lock.requires_python or f"=={lock.python}.*")
+    _refuse_planted(venv, uv)
+    if (venv.path / "pyvenv.cfg").is_file():
+        current = interpreters.inspect(venv.python)
+        if current and current.version in wanted:
+            return
+        if not (venv.path / _RECORD).is_file():
+            has = re.search(r"(?m)^version\w* *= *([\d.]*\d)", read_text(venv.path / "pyvenv.cfg"))
+            problem = f"has Python {has[1]}" if current and has else "has no working Python"
+            raise InputError(
+                f"{venv.path} {problem}, and the lock is for {lock.python}", "Remove it, or give another --venv."
+            )
+    elif venv.path.exists() and (not venv.path.is_dir() or any(venv.path.iterdir())):
+        raise InputError(
+            f"{venv.path} exists and is not a virtual environment", "Give --venv a new or empty directory."
+        )
+    chosen = _interpreter(lock, wanted, python)
+    say(f"Making {venv.path} with Python {chosen.version if chosen else lock.python}")
+    request = str(chosen.path) if chosen else f"cpython{wanted}"
+    clear = ["--clear"] if (venv.path / _RECORD).is_file() else ["--allow-existing"]
+    outcome = uv.run(["venv", "--no-project", *clear, "--python", request, str(venv.path)])
+    if not outcome.ok and chosen:
+        raise OutsideError(f"cannot make {venv.path}: {outcome.error}", "Check the path and the free disk space.")
+    if not outcome.ok:
+        raise OutsideError(
+            f"the lock is for Python {wanted}, which is not installed and which uv could not download",
+            f"Install it (`pyenv install {lock.python}`, or `conda create -n py python={lock.python}`), name it with "
+            "--python PATH, or lock again with a --python that you have.",
+        )
+    venv.remember({})
+
+
+def _refuse_planted(venv: Venv, uv: Uv) -> None:
+    """Refuse an environment whose programs came with a repository, or in which a link would lead uv's writes out."""
+    real = venv.path.resolve()
+    links_files = (os.environ.get("UV_LINK_MODE") or uv.settings.uv.get("link-mode")) == "symlink"
+
+    def harmless(link: Path) -> bool:
+        target = Path(os.path.realpath(link))
+        is_python = link.parent == venv.scripts and re.fullmatch(r"(python|\U0001d70bthon)[\d.]*", link.name)
+        is_cached = links_files and any(part.startswith("archive-v") for part in target.parts)
+        return target.is_relative_to(real) or (bool(is_python or is_cached) and not target.is_dir())
+
+    inside(venv.path, _RECORD)
+    tree_inside(venv.path, "", harmless)
+    committed = venv.path.is_dir() and repository_of(venv.path) and shutil.which("git")
+    if committed and git(venv.path, "ls-files", "--", "pyvenv.cfg", str(venv.python)).stdout:
+        message = f"{venv.path} is committed to its repository, so its programs may be anyone's"
+        raise InputError(message, "Give another --venv.")
+
+
+def _interpreter(lock: Lock, wanted: SpecifierSet, named: Path | None) -> interpreters.Interpreter | None:
+    if named:
+        given = interpreters.inspect(named)
+        if given is None or given.version not in wanted:
+            problem = f"is Python {given.version}" if given else "is not a working CPython"
+            raise InputError(
+                f"{named} {problem}, and the lock is for Python {wanted}", "Give another, or leave out --python."
+            )
+        return given
+    # Source builds and Triton compile against Python's headers, which a distribution's Python may lack.
+    fallback = None
+    for found in interpreters.installed(lock.python):
+        if found.version in wanted:
+            if found.has_headers:
+                return found
+            fallback = fallback or found
+    return fallback

@@ -1,0 +1,124 @@
+"""Record what a lock was asked for, and tell from that, without a network, whether it is stale."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from envpin.index.config import public_url
+from envpin.index.urls import path_of, relative_to, without_login
+from envpin.lock.inputs import Inputs
+from envpin.lock.verify import verify
+from envpin.lockfile import store
+from envpin.lockfile.model import Lock, LockResult
+from envpin.matrix.store import Matrix
+from envpin.matrix.targets import make_target, target_flags
+from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Target
+from envpin.model.finding import errors_in
+from envpin.project.lockfiles import MAX_LOCK_BYTES
+from envpin.project.model import Dependency, Project
+from envpin.solve.options import Options
+from envpin.util.files import read_text
+from envpin.util.redact import conceal
+from envpin.util.toml_text import present
+
+
+def request_of(project: Project, target: Target, matrix: Matrix, options: Options, relax: bool) -> dict[str, Any]:
+    choices = {
+        "pypi-only": options.pypi_only,
+        "prefer": options.prefer if options.prefer != "proven" else "",
+        "min-evidence": str(options.min_evidence) if options.min_evidence else "",
+        "as-of": options.as_of and options.as_of.isoformat(),
+        "relax": relax,
+        "extra": sorted(project.chosen_extras),
+        "group": sorted(project.chosen_groups),
+    }
+    return {**target_flags(target, matrix), **present(choices)}
+
+
+def digest(project: Project, inputs: Inputs, request: dict[str, Any], *, by_value: bool = False) -> str:
+    """Of the meaning of the project's files, so that comments, order, letter case and encoding do not count.
+
+    A variable in a URL counts by its name, so that a new token leaves a lock fresh. Some locks hold it `by_value`.
+    """
+    root = project.root or Path.cwd()
+
+    def place(location: str) -> str:
+        if path := path_of(location):
+            return relative_to(path, root)
+        return without_login(location if by_value else conceal(location))
+
+    def listed(dependencies: list[Dependency]) -> list[tuple[str, ...]]:
+        return sorted({(str(one.requirement), public_url(one.index), *sorted(one.hashes)) for one in dependencies})
+
+    links = [replace(one, location=place(one.location), origin="") for one in (*inputs.links, *inputs.repositories)]
+    trees = [(one.name, place(one.location), one.editable, one.needs_torch, marker) for one, marker in inputs.trees]
+    content = {
+        "requirements": listed(inputs.dependencies),
+        "constraints": listed(project.constraints),
+        "overrides": listed(project.overrides),
+        "build-constraints": listed(project.build_constraints),
+        "build-requires": sorted(map(str, inputs.build_requires)),
+        "links": sorted(json.dumps(present(vars(link)), sort_keys=True) for link in links),
+        "trees": sorted(trees),
+        "indexes": [(index.role, place(index.url).rstrip("/")) for index in project.indexes],
+        "python": project.python,
+        "requires-python": project.requires_python.replace(" ", ""),
+        "cuda": project.cuda,
+        "cuda-sources": bool(project.cuda_sources),
+        "no-index": project.no_index,
+        "prereleases": project.prereleases,
+        **{key: sorted(getattr(project, key)) for key in ("excludes", "no_binary", "only_binary", "no_isolation")},
+        "request": request,
+    }
+    return hashlib.sha256(json.dumps(present(content), sort_keys=True).encode()).hexdigest()
+
+
+_RELOCK = "Run `envpin lock` without --locked."
+
+
+def check_locked(
+    project: Project, target: Target, matrix: Matrix, options: Options, out_dir: Path, *, relax: bool = False
+) -> LockResult:
+    """The lock as it is; or none, with the reasons, if it is missing, stale, edited or now judged broken."""
+    if not store.holds_lock(out_dir):
+        return LockResult(Resolution(None, target, (_stale(f"there is no lock in {out_dir}"),)))
+    lock = store.read_lock(out_dir)
+    request = request_of(project, target, matrix, options, relax)
+    locked_for = make_target(matrix, **lock.target)
+    own_cuda = bool(project.cuda_sources) or any(package.compiles_cuda for package in lock.packages)
+    verdict = verify(lock.packages, locked_for, matrix, own_cuda=own_cuda)
+    findings = (*_differences(lock, project, request, out_dir), *verdict.findings)
+    resolution = Resolution(verdict.stack, locked_for, findings, evidence=verdict.evidence or Level.DECLARED)
+    if errors_in(findings):
+        return LockResult(replace(resolution, stack=None))
+    resolution = replace(resolution, min_driver=PartialVersion.parse(lock.min_driver) if lock.min_driver else None)
+    return LockResult(resolution, lock, tuple(out_dir / name for name in store.render(lock)))
+
+
+def _stale(message: str) -> Finding:
+    return Finding(Cause.EXCLUDED, "error", message, _RELOCK)
+
+
+def _differences(lock: Lock, project: Project, request: dict[str, Any], out_dir: Path) -> Iterator[Finding]:
+    if changed := sorted(key for key in {*request, *lock.request} if request.get(key) != lock.request.get(key)):
+        yield _stale(f"the lock is stale: it was made with another {', '.join(f'--{key}' for key in changed)}")
+    elif not _has_same_inputs(lock, project, request):
+        yield _stale("the lock is stale: the project's requirements have changed")
+    for name, text in store.render(lock).items():
+        path = out_dir / name
+        if name != store.PYLOCK and (not path.is_file() or _content(read_text(path, MAX_LOCK_BYTES)) != _content(text)):
+            yield _stale(f"the lock is stale: {path} does not match {store.PYLOCK}")
+
+
+def _has_same_inputs(lock: Lock, project: Project, request: dict[str, Any]) -> bool:
+    inputs = Inputs.of(project)
+    return any(digest(project, inputs, request, by_value=by_value) == lock.inputs for by_value in (False, True))
+
+
+def _content(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line and not line.startswith("#")]

@@ -1,0 +1,341 @@
+"""One run of `uv pip compile`, for a machine that is not this one."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from packaging.requirements import Requirement
+
+from envpin.host import interpreters
+from envpin.index.availability import Listing
+from envpin.index.config import public_url
+from envpin.index.model import Index
+from envpin.index.urls import holds_token, is_url, path_of, without_credentials
+from envpin.lock.inputs import Inputs, link_line
+from envpin.lockfile.model import LockedPackage
+from envpin.lockfile.pylock import parse_package
+from envpin.matrix import build_tools
+from envpin.model import PartialVersion
+from envpin.project.lockfiles import MAX_LOCK_BYTES
+from envpin.project.model import Link, Project
+from envpin.project.requirement import exact_version
+from envpin.project.sdist import SourceFacts, read_sdist
+from envpin.project.tables import Table
+from envpin.util import toml_text
+from envpin.util.errors import InputError, OutsideError
+from envpin.util.files import read_toml
+from envpin.util.redact import conceal, redact
+from envpin.uv import build_scripts
+from envpin.uv.errors import ROOT, UvFailure
+from envpin.uv.process import Progress, Uv, UvOutput, raise_if_outside
+
+# uv assumes macOS 13, for which torch no longer has wheels.
+_VARIABLES = {"UV_PYTHON_DOWNLOADS": "never", "MACOSX_DEPLOYMENT_TARGET": "14.0"}
+_GLIBC_MINORS = (17, 28, *range(31, 41))
+
+
+@dataclass(frozen=True)
+class UvRequest:
+    python: PartialVersion
+    platform: str
+    glibc: PartialVersion
+    requirements: Sequence[Requirement]
+    links: Sequence[str] = ()
+    constraints: Sequence[Requirement] = ()
+    excludes: Sequence[str] = ()
+    routes: Mapping[str, str] = field(default_factory=dict)
+    """Package -> the only index that may serve it."""
+    preferences: Mapping[str, str] = field(default_factory=dict)
+    only_binary: Sequence[str] = ()
+    as_of: str = ""
+    later: Mapping[str, str] = field(default_factory=dict)
+    """Package -> a later date than `as_of`."""
+    lowest: bool = False
+
+
+UvResult = dict[str, LockedPackage]
+
+
+def uv_platform(platform: str, glibc: PartialVersion) -> str:
+    if not platform.startswith("linux"):
+        return platform
+    minor = max((minor for minor in _GLIBC_MINORS if minor <= glibc.parts[1]), default=None)
+    if minor is None:
+        raise InputError(f"cannot lock for glibc {glibc}", "The oldest that wheels are made for is 2.17.")
+    return f"{'aarch64' if platform == 'linux-aarch64' else 'x86_64'}-manylinux_2_{minor}"
+
+
+class UvResolver:
+    """Remembers what it took to read source packages, for the runs that follow."""
+
+    def __init__(
+        self, uv: Uv, project: Project, listing: Listing, inputs: Inputs, say: Progress, *, no_build: bool = False
+    ) -> None:
+        self.uv, self.sources, self.project, self.listing = uv, listing.sources, project, listing
+        self.undated = False
+        """Whether an extra index gives no upload times, and so is exempt from `as_of`."""
+        self._inputs, self._say, self._no_build = inputs, say, no_build
+        own = (str(one.requirement) for one in project.build_constraints)
+        self._build_constraints = [(*own, *build_tools.standing_caps(self.sources.matrix))]
+        self._metadata: dict[tuple[str, str], Sequence[str]] = {}
+        self._interpreters: dict[str, str] = {}
+        self._built: set[str] = set()
+        self._builds_freely = False
+        has_token = self.sources.hold_tokens or any(holds_token(link.location) for link in inputs.links)
+        uncached = uv.settings.uv.get("no-cache") or os.environ.get("UV_NO_CACHE")
+        self._cache = uv.private_cache if has_token and not uncached else []
+
+    def compile(self, job: UvRequest, meanwhile: Callable[[], object] | None = None) -> UvResult | UvFailure:
+        self.require_answers(job, [one.name for one in job.requirements if not one.url])
+        while True:
+            outcome, meanwhile = self._run(job, meanwhile=meanwhile), None
+            if "is missing an upload date" in outcome.text and self._exempt_undated(outcome):
+                continue
+            if outcome.ok:
+                document = Table(read_toml(self.uv.folder / "pylock.toml", MAX_LOCK_BYTES), "uv's result")
+                packages = {package.name: package for package in map(parse_package, document.tables("packages"))}
+                self.require_answers(job, [name for name, package in packages.items() if package.files])
+                return packages
+            if build_scripts.was_stopped(outcome):
+                if (built := self._read_or_build(job, outcome)) is None:
+                    continue
+                if isinstance(built, UvFailure):
+                    return built
+                outcome = built
+            raise_if_outside(outcome)
+            name, version, _ = build_scripts.failed_package(outcome)
+            if version and re.search(r"\btorch\b|nvcc|CUDA_HOME", outcome.error) and self.read_source(name, version):
+                continue
+            remedy = build_tools.remedy(self.sources.matrix, outcome.error, self._build_constraints)
+            if remedy is None:
+                return UvFailure(outcome.error, (name, version) if version else None)
+            self._build_constraints.append(remedy)
+
+    def require_answers(self, job: UvRequest, names: Iterable[str], *, missing: bool = False) -> None:
+        """Raise OutsideError if an index that could have one of these packages did not answer properly."""
+        elsewhere = {*job.routes, *(link.name for link in self._inputs.links)}
+        self.sources.require_answers(set(names) - elsewhere, partial(self._gets_in, job), missing=missing)
+
+    def _gets_in(self, job: UvRequest, index: Index, name: str) -> bool:
+        """Tell whether uv, asked for a package on this index alone, is let in."""
+        arguments = ["pip", "compile", self.uv.write("one.in", name), "--no-deps", *self._cache]
+        arguments += build_scripts.without_builds(self.uv, self._interpreter(job.python))
+        entry = index_entry(replace(index, role="default")) | {"format": "flat" if index.role == "links" else "simple"}
+        try:
+            raise_if_outside(self.uv.run(arguments, {"index": [entry]}, _VARIABLES))
+        except OutsideError:
+            return False
+        return True
+
+    def _read_or_build(self, job: UvRequest, stopped: UvOutput) -> UvOutput | UvFailure | None:
+        """Get the requirements of the package whose build script was stopped. Return None once uv can go on.
+
+        What the project itself points at is read if it can be. A script that has to run is named first.
+        """
+        name, version, url = build_scripts.failed_package(stopped)
+        lines = {link_line(link): link for link in self._inputs.links if link_line(link) in job.links}
+        unnamed = (line for line, link in lines.items() if not link.name and line not in self._built)
+        own = (line for line, link in lines.items() if link.name == name or without_credentials(line) == url)
+        line = f"{name}=={version}" if version else next(own if name else unnamed, f"{name} @ {url}" if name else "")
+        if version:
+            self.require_answers(job, [name])
+        if name and self._read_instead(name, version, lines.get(line)):
+            return None
+        if self._no_build:
+            text = f"Failed to read {line or 'a source package'}: only its build script, which --no-build forbids, "
+            return UvFailure(redact(text + "can tell its requirements"), (name, version) if version else None)
+        if not line or line in self._built:  # uv kept no result, so it has to build as it resolves.
+            self._say("Running the build scripts of source packages, to learn their requirements")
+            self._builds_freely = True
+            return None
+        self._say(redact(f"Running the build script of {line}, to learn its requirements (--no-build forbids it)"))
+        requirements = [Requirement(f"{name}==={version}")] if version else []
+        alone = replace(job, requirements=requirements, links=[] if version else [line], constraints=(), only_binary=())
+        outcome = self._run(replace(alone, routes={name: job.routes[name]} if name in job.routes else {}), build=name)
+        if not outcome.ok and build_scripts.failed_package(outcome)[0] == name and "No solution" not in outcome.error:
+            return outcome
+        self._built.add(line)
+        return None
+
+    def _read_instead(self, name: str, version: str, link: Link | None) -> bool:
+        """Give uv the requirements that a package's files state. Tell whether they state them, and that is news."""
+        if version:
+            find = self.listing.source_archive if self._no_build else self.listing.source_elsewhere
+            archive = find(name, version)
+        else:
+            archive = (link.location, "") if link and link.kind == "archive" and not link.subdirectory else None
+        facts = read_sdist(self.sources, *archive) if archive else SourceFacts()
+        stated, requires = self._inputs.stated.get(name, (facts.version, facts.requires))
+        if not stated or (name, version or stated) in self._metadata:
+            return False
+        self._metadata[name, version or stated] = requires
+        return True
+
+    def _exempt_undated(self, outcome: UvOutput) -> bool:
+        if self.sources.others and not self.undated:
+            self.undated = True
+            return True
+        if not outcome.ok:
+            index = public_url(self.sources.default.url) if self.sources.default else "the default index"
+            raise OutsideError(f"{index} gives no upload times", "Leave out --as-of, or use an index that has them.")
+        return False
+
+    def read_source(self, name: str, version: str) -> bool:
+        """Give uv a release's requirements as its archive states them. Tell whether that is news."""
+        if (name, version) in self._metadata:
+            return False
+        found = self.listing.source_archive(name, version)
+        if found:
+            self._metadata[name, version] = read_sdist(self.sources, *found).requires
+        return bool(found)
+
+    def attribute(self, job: UvRequest, packages: UvResult) -> UvResult:
+        """Note the index of each package. Only uv's other output format tells which of several it used."""
+        origins = dict(job.routes)
+        if self.sources.others:
+            named = [one for one in packages.values() if one.version and one.files and not one.direct]
+            pins = [Requirement(f"{one.name}==={one.version}") for one in named]
+            outcome = self._run(replace(job, requirements=pins, links=(), constraints=(), lowest=False), annotate=True)
+            raise_if_outside(outcome)
+            origins = {**dict(re.findall(r"(?m)^([\w.-]+)==.*\n\s+# from (\S+)", outcome.text)), **origins}
+        # uv's output has been redacted.
+        indexes = {public_url(conceal(index.url)): index for index in self.sources.others}
+        indexes.update({public_url(conceal(url)): Index(url, "explicit") for url in job.routes.values()})
+        placed = dict(packages)
+        for name, package in packages.items():
+            origin = origins.get(name, "")
+            index = indexes.get(public_url(conceal(origin)))
+            if package.direct or not package.files or not origin:
+                continue
+            if (index and index.role == "links") or (path_of(origin) and (index or not is_url(origin))):
+                placed[name] = replace(package, direct=True, files=package.files[:1])
+            elif index:
+                placed[name] = replace(package, index=public_url(index.url))
+        return placed
+
+    def _run(
+        self,
+        job: UvRequest,
+        *,
+        annotate: bool = False,
+        build: str | None = None,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> UvOutput:
+        """`build` names the one package whose build script may run. It is empty for a link that has no name."""
+        uv, indexes, python = self.uv, self._indexes(job), self._interpreter(job.python)
+        uv.write("pyproject.toml", _pyproject(job, indexes))
+        arguments = ["pip", "compile", "pyproject.toml", "--no-header", *self._cache]
+        if build is not None:
+            arguments += [
+                "--python",
+                python,
+                *(["--only-binary=:all:", f"--no-binary={build}"] if build else ["--no-deps"]),
+            ]
+        else:
+            arguments += ["--python", python] if self._builds_freely else build_scripts.without_builds(uv, python)
+            arguments += [f"--only-binary={name}" for name in (*job.only_binary, *self.project.only_binary)]
+            arguments += [f"--no-binary={name}" for name in self.project.no_binary]
+        arguments += ["--python-version", str(job.python), "--python-platform", uv_platform(job.platform, job.glibc)]
+        if job.links:
+            arguments.append(uv.write("links.in", "\n".join(job.links)))
+        if annotate:
+            arguments += ["--no-deps", "--no-annotate", "--emit-index-annotation"]
+        else:
+            arguments += ["--quiet"] * (not job.as_of) + ["--output-file", uv.write("pylock.toml", _preferred(job))]
+        lists = {
+            "--constraints": job.constraints,
+            "--overrides": [] if annotate else [one.requirement for one in self.project.overrides],
+            "--excludes": [*job.excludes, *self.project.excludes],
+            "--build-constraints": self._build_constraints[-1],
+        }
+        for flag, items in lists.items():
+            if items:
+                arguments += [flag, uv.write(f"{flag[2:]}.txt", "\n".join(map(str, items)))]
+        return uv.run(arguments, self._config(job, indexes), _VARIABLES, meanwhile=meanwhile)
+
+    def _interpreter(self, python: PartialVersion) -> str:
+        """Only build scripts run in it, and they may ask it for its version."""
+        minor = str(python.first(2))
+        if minor not in self._interpreters:
+            own = minor == "{}.{}".format(*sys.version_info) or python.parts[:2] < (3, 8)
+            found = None if own else next(interpreters.installed(minor), None)
+            self._interpreters[minor] = str(found.path) if found else sys.executable
+        return self._interpreters[minor]
+
+    def _indexes(self, job: UvRequest) -> list[dict[str, object]]:
+        undated: dict[str, object] = {"exclude-newer": False} if job.as_of else {}
+        named = {index.url: index.name for index in self.project.indexes}
+        flat = {index.url for index in (*self.sources.on_this_disk, *self.project.indexes) if index.role == "links"}
+        routed = [
+            {"name": named.get(url) or f"envpin-{number}", "url": url, "explicit": True, **undated}
+            | {"format": "flat" if url in flat else "simple"}
+            for number, url in enumerate(dict.fromkeys(job.routes.values()))
+        ]
+        others = [
+            {**index_entry(index), **(undated if self.undated else {})}
+            for index in self.sources.others
+            if index.role != "links" and not any(index.name == entry["name"] for entry in routed)
+        ]
+        # uv keeps what a build script said only while it keeps the archive, and many mirrors send no cache headers.
+        kept = {"cache-control": {"files": "max-age=600"}}
+        return [
+            {**index, **kept} for index in (*routed, *others, *map(index_entry, filter(None, [self.sources.default])))
+        ]
+
+    def _config(self, job: UvRequest, indexes: list[dict[str, object]]) -> dict[str, object]:
+        sources = self.sources
+        metadata = [
+            {"name": name, "version": version, "requires-dist": requires, "provides-extra": _extras(requires)}
+            for (name, version), requires in self._metadata.items()
+        ]
+        config = {
+            "index": [] if sources.no_index else indexes,
+            "find-links": [index.url for index in sources.others if index.role == "links"],
+            "no-index": sources.no_index,
+            "index-strategy": "unsafe-best-match" if any(index.role == "extra" for index in sources.others) else "",
+            "prerelease": "allow" if self.project.prereleases else "",
+            "resolution": "lowest-direct" if job.lowest else "",
+            "dependency-metadata": metadata,
+            "exclude-newer": job.as_of and _end_of(job.as_of),
+            "exclude-newer-package": {name: _end_of(date) for name, date in job.later.items()},
+        }
+        return toml_text.present(config)
+
+
+def index_entry(index: Index) -> dict[str, object]:
+    entry = {"name": index.name, "url": index.url, "default": index.role == "default"}
+    return toml_text.present({**entry, "ignore-error-codes": index.ignored_codes})
+
+
+def _end_of(date: str) -> str:
+    """uv would read a bare date in this machine's time zone."""
+    return f"{date}T23:59:59.999Z"
+
+
+def _extras(requires: Sequence[str]) -> list[str]:
+    return sorted({extra for text in requires for extra in re.findall(r"""extra *== *["']([\w.-]+)""", text)})
+
+
+def _pyproject(job: UvRequest, indexes: list[dict[str, object]]) -> str:
+    """uv sends a package to one index only if a pyproject.toml lists it directly.
+
+    It settles earlier requirements first, so the order is ours: the same for any order in the user's file.
+    """
+    ordered = sorted(job.requirements, key=lambda one: (exact_version(one) is None, one.name, str(one)))
+    names = {str(index["url"]): index["name"] for index in indexes if index.get("explicit")}
+    return (
+        toml_text.table("[project]", {"name": ROOT, "version": "0", "dependencies": list(map(str, ordered))})
+        + toml_text.table("[tool.uv]", {"index": [index for index in indexes if index.get("explicit")]})
+        + toml_text.table("[tool.uv.sources]", {name: {"index": names[url]} for name, url in job.routes.items()})
+    )
+
+
+def _preferred(job: UvRequest) -> str:
+    """uv keeps the versions that it finds in its output file."""
+    packages = [{"name": name, "version": version} for name, version in job.preferences.items()]
+    return toml_text.table("", {"lock-version": "1.0", "created-by": "envpin", "packages": packages})

@@ -1,0 +1,1 @@
+"""A lock as a value, and one module for each of its formats."""

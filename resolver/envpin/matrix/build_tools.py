@@ -1,0 +1,43 @@
+"""Keep old source packages building, with the caps in `matrix/build-tools.toml`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from envpin.matrix.rows import words
+from envpin.matrix.store import Matrix
+
+_FILE = "build-tools.toml"
+
+
+def _caps(matrix: Matrix) -> list[dict[str, Any]]:
+    return [cap for document in matrix.documents(_FILE) for cap in document.get("cap", ())]
+
+
+def beside_torch(matrix: Matrix) -> list[str]:
+    """What a build without isolation expects to find. torch's extension builder imports NumPy."""
+    return [*words(matrix.settings.get("build_tools")), "numpy"]
+
+
+def pkg_resources_facts(matrix: Matrix) -> dict[str, str]:
+    return {
+        key: value for document in matrix.documents(_FILE) for key, value in document.get("pkg_resources", {}).items()
+    }
+
+
+def standing_caps(matrix: Matrix, dates: Sequence[str] = ("",)) -> list[str]:
+    """Return the caps for isolated builds of packages uploaded on these dates. An empty date counts as old."""
+    caps = [cap for cap in _caps(matrix) if any(date < cap.get("before", "") for date in dates)]
+    return [text for cap in caps for text in words(cap["constraints"])]
+
+
+def remedy(matrix: Matrix, output: str, tried: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
+    """The build constraints to try after a failure under the last of `tried`; None if there is nothing new to try."""
+    current = tried[-1]
+    offers = [(*current, *words(cap["constraints"])) for cap in _caps(matrix) if re.search(cap["sign"], output)]
+    if "Failed to resolve requirements from" in output:  # The package asks for a newer tool than a cap allows.
+        own = {text for cap in _caps(matrix) for text in words(cap["constraints"])}
+        offers.append(tuple(text for text in current if text not in own))
+    return next((offer for offer in (tuple(dict.fromkeys(offer)) for offer in offers) if offer not in tried), None)

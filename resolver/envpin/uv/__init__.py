@@ -1,0 +1,1 @@
+"""Run uv, and read what it says."""
