@@ -21,8 +21,8 @@ def _drain(descriptor):
             pass
 
 
-def once(command, env=None, terminal=False):
-    """Run a command, which must exit 0, with its output in a pipe or on a pseudo-terminal."""
+def once(command, env=None, terminal=False, codes=(0,)):
+    """Run a command, which must exit with one of `codes`, with its output in a pipe or on a pseudo-terminal."""
     ours, theirs = os.openpty() if terminal else os.pipe()
     reader = threading.Thread(target=_drain, args=(ours,))
     reader.start()
@@ -35,7 +35,7 @@ def once(command, env=None, terminal=False):
     os.close(theirs)
     reader.join()
     os.close(ours)
-    if process.returncode:
+    if process.returncode not in codes:
         raise SystemExit(f"{' '.join(map(str, command))} exited {process.returncode}")
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
