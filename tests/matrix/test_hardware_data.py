@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from envpin.matrix.builds import cuda_of_variant
 from envpin.model import PartialVersion
+from envpin.model.tags import cuda_of_variant
 from envpin.util.files import read_toml
 
 MATRIX = Path(__file__).parents[2] / "matrix"

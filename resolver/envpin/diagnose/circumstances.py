@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from envpin.compat.context import TORCH
 from envpin.diagnose.pasted import Pasted
-from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion
+from envpin.model.tags import cuda_of_variant
 
 
 def circumstances(environment: Pasted, matrix: Matrix) -> Iterator[str]:

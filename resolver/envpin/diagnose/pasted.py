@@ -11,10 +11,10 @@ from packaging.requirements import Requirement
 from envpin.compat.context import TORCH
 from envpin.diagnose.pasted_machine import read_machine
 from envpin.diagnose.pasted_packages import read_packages, read_torch_variant
-from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Target
 from envpin.model.requirements import name_of
+from envpin.model.tags import cuda_of_variant
 
 
 class Pasted(NamedTuple):

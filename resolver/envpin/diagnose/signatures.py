@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envpin.diagnose.phrases import Phrase
-from envpin.matrix.cache import compiled
 from envpin.matrix.store import Matrix, read_document
 from envpin.model import PLATFORMS, Arch, Cause
+from envpin.util.cache import cached_from_files
 from envpin.util.errors import InputError
 
 FORMAT = 1
@@ -55,7 +55,7 @@ def load_signatures(matrix: Matrix) -> tuple[Signature, ...]:
     """A later layer replaces the signature with the same id, or removes it with `disabled = true`."""
     rows: dict[str, Mapping[str, Any]] = {}
     for path in matrix.files("signatures"):
-        rows.update((row["id"], row) for row in compiled([path], "signatures", partial(_checked_rows, path)))
+        rows.update((row["id"], row) for row in cached_from_files([path], "signatures", partial(_checked_rows, path)))
     return tuple(_signature(row) for row in rows.values() if not row.get("disabled"))
 
 

@@ -15,6 +15,7 @@ from envpin.harvest.archive import Archive
 from envpin.harvest.checks import import_checks
 from envpin.harvest.library import Library, read_library, torch_exports
 from envpin.harvest.recipes import Recipe, TextProbe
+from envpin.model.tags import VARIANT
 
 ALL_LIBRARIES = ("*.so", "*.so.*", "*.dll")
 
@@ -24,7 +25,7 @@ _PTXAS_BANNER = r"Cuda compilation tools, release (\d+\.\d+)"
 _CHEAP_BYTES = 16 << 20
 _SHAPES = {
     "cuda": r"\d{1,2}(\.\d)?",
-    "variant": r"cu\d+|rocm[\d.]+|xpu|npu|cpu",
+    "variant": VARIANT,
     "cxx_default": r"\d\d",
     "cxx_min": r"\d\d",
 }

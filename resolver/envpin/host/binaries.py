@@ -19,8 +19,8 @@ from envpin.compat.context import TORCH, undecided
 from envpin.compat.judge import Judge
 from envpin.host.packages import Installed
 from envpin.host.probe import children
-from envpin.matrix.cache import compiled
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion
+from envpin.util.cache import cached_from_files
 
 _STAND_IN = Build("local-extension", Version("0"), "any", index="local")
 _CUDART = re.compile(r"libcudart[\w-]*\.so\.(\d+)|cudart64_(\d\d)")
@@ -55,7 +55,7 @@ def read_binaries(paths: Sequence[Path], python: PartialVersion | None) -> list[
     """Those with GPU code, a link to torch, or a fault. Modules built for another Python are never loaded."""
     own = str(python.first(2)).replace(".", "") if python else None
     paths = [path for path in paths if not (own and (tag := _PYTHON_TAG.search(path.name)) and tag[1] != own)]
-    summaries = compiled(paths, "binaries", lambda: list(map(_summary, paths)), quick=True) if paths else []
+    summaries = cached_from_files(paths, "binaries", lambda: list(map(_summary, paths)), quick=True) if paths else []
     binaries = (_binary(path, summary) for path, summary in zip(paths, summaries, strict=True))
     return [binary for binary in binaries if binary.cubin or binary.ptx or binary.uses_torch or binary.fault]
 
@@ -109,7 +109,7 @@ class InstalledTorch:
     @cached_property
     def exports(self) -> frozenset[str]:
         paths = list(self.libraries.values())
-        return compiled(paths, "exports", partial(_torch_exports, paths), quick=True)
+        return cached_from_files(paths, "exports", partial(_torch_exports, paths), quick=True)
 
 
 def kernel_findings(binary: Binary, owner: str, judge: Judge) -> Iterator[Finding]:

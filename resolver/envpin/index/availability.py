@@ -22,7 +22,7 @@ from envpin.index.config import public_url
 from envpin.index.urls import holds_token, path_of, without_credentials
 from envpin.lock.sources import Sources
 from envpin.model import PartialVersion
-from envpin.project.limits import PLATFORM_TAGS
+from envpin.model.tags import PLATFORM_TAGS
 from envpin.util.errors import OutsideError
 from envpin.util.files import write_atomic
 from envpin.util.paths import cache_dir

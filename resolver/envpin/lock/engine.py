@@ -23,11 +23,10 @@ from envpin.lock.sources import Sources, gather
 from envpin.lock.uv_resolver import UvRequest, UvResolver
 from envpin.lockfile import store
 from envpin.lockfile.model import Change, Lock, LockResult, merged
-from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity
-from envpin.project.limits import admits
+from envpin.model.tags import cuda_of_variant, python_fits
 from envpin.project.links import parse_link
 from envpin.project.model import Dependency, Project
 from envpin.solve.options import Options
@@ -131,7 +130,7 @@ class _Locker:
 
     def _check_python(self) -> Resolution | None:
         wanted, python = self.project.requires_python, self.given.python
-        if python is None or admits(wanted, python):
+        if python is None or python_fits(wanted, python, any_patch=True):
             return None
         if self.relax:
             self.changes.append(Change("requires-python", wanted, f"=={python}", "--python asks for it"))

@@ -16,7 +16,7 @@ from envpin.lockfile.model import Change
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Resolution, Target
 from envpin.model.requirements import applies
-from envpin.project.limits import admits
+from envpin.model.tags import python_fits
 from envpin.project.model import Dependency, Link, Project
 from envpin.project.pins import link_requirement
 from envpin.project.requirement import exact_version, is_capped, with_specifier
@@ -133,7 +133,7 @@ def first_wish(project: Project, inputs: Inputs, target: Target, matrix: Matrix,
 
 
 def _allowed_pythons(project: Project, inputs: Inputs, offered: Sequence[PartialVersion]) -> list[PartialVersion]:
-    allowed = [python for python in offered if admits(project.requires_python, python)]
+    allowed = [python for python in offered if python_fits(project.requires_python, python, any_patch=True)]
     if not allowed:
         raise InputError(f"no Python that envpin knows is {project.requires_python}", "Correct requires-python.")
     return [python for python in allowed if _wheels_serve(inputs.links, python)] or allowed

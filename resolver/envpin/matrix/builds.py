@@ -13,8 +13,8 @@ from envpin.matrix.rows import Row, fits_any, words
 from envpin.model import PYPI, Arch, Build, Level, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version, within
+from envpin.model.tags import cuda_of_variant
 
-_CUDA_VARIANT = re.compile(r"cu(1\d|[89])(\d)?")
 _CUDNN_PIN = re.compile(r"nvidia-cudnn\S*?\s*\(?==(\d+)")
 _FROM_TWIN = (
     "pythons",
@@ -42,13 +42,6 @@ _CONVERT: dict[str, Callable[[Any], object]] = {
     "ptxas": lambda text: tuple(map(PartialVersion.parse, text.split())),
     "version": parse_version,
 }
-
-
-@cache
-def cuda_of_variant(variant: str) -> str | None:
-    """`cu121` is 12.1, `cu92` is 9.2 and `cu12` is 12."""
-    match = _CUDA_VARIANT.fullmatch(variant)
-    return None if not match else f"{match[1]}.{match[2]}" if match[2] else match[1]
 
 
 def declared_rows(row: Row) -> Iterator[dict[str, Any]]:

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from envpin.matrix.cache import compiled
 from envpin.matrix.rows import Row
 from envpin.matrix.schema import FORMAT
 from envpin.matrix.store import Matrix, read_document
 from envpin.model import PLATFORMS, Cause
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import parse_version
+from envpin.util.cache import cached_from_files
 from envpin.util.errors import InputError
 
 DIRECTORY = "evidence"
@@ -128,7 +128,9 @@ def all_records(matrix: Matrix) -> list[Record]:
 
 
 def _cached_records(path: Path) -> Iterator[Record]:
-    return map(Record._make, compiled([path], "records", lambda: list(map(tuple, read_records(path))), quick=True))
+    return map(
+        Record._make, cached_from_files([path], "records", lambda: list(map(tuple, read_records(path))), quick=True)
+    )
 
 
 def to_document(records: Iterable[Record]) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from envpin.matrix.cache import compiled
 from envpin.matrix.store import Matrix
+from envpin.util.cache import cached_from_files
 
 SETS_PER_CHUNK = 128
 
@@ -95,4 +95,4 @@ def index_of(matrix: Matrix) -> Index:
         return make_tables(all_records(matrix))
 
     paths = matrix.files("evidence")
-    return Index(compiled(paths, "evidence", make, quick=True) if paths else {})
+    return Index(cached_from_files(paths, "evidence", make, quick=True) if paths else {})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations, pairwise
 from pathlib import Path
 
-from envpin.matrix.builds import cuda_of_variant, declared_rows
+from envpin.matrix.builds import declared_rows
 from envpin.matrix.evidence import lint_evidence
 from envpin.matrix.gpus import lint_gpus
 from envpin.matrix.rows import Row, words
@@ -16,6 +16,7 @@ from envpin.matrix.store import PACKAGE_DIRECTORIES, Matrix, read_document
 from envpin.model import PYPI, Arch, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_specifier, parse_version
+from envpin.model.tags import cuda_of_variant
 from envpin.util.errors import InputError
 
 Linter = Callable[[Row], list[str]]

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from envpin.matrix.builds import group_by_release
-from envpin.matrix.cache import compiled
 from envpin.matrix.cuda import Cuda
 from envpin.matrix.package import Package, Releases
 from envpin.matrix.rows import fits_any, spell_out_sources, words
 from envpin.model import Build, PartialVersion
 from envpin.model.requirements import name_of
+from envpin.util.cache import cached_from_files
 from envpin.util.errors import InputError
 from envpin.util.files import read_toml
 from envpin.util.paths import bundled, data_dir
@@ -91,7 +91,7 @@ class Matrix:
 
     @staticmethod
     def _document(path: Path, kind: str) -> dict[str, Any]:
-        return compiled([path], "document", lambda: _checked_document(path, kind))
+        return cached_from_files([path], "document", lambda: _checked_document(path, kind))
 
     @cached_property
     def _package_files(self) -> dict[str, dict[tuple[Path, str], str]]:
@@ -138,7 +138,7 @@ class Matrix:
             return rows, *map(sorted, names)
 
         read = [path for (_, kind), path in paths.items() if kind in ("builds", "declared")]
-        return Releases(*compiled(read, "releases", make)) if read else Releases({}, [], [])
+        return Releases(*cached_from_files(read, "releases", make)) if read else Releases({}, [], [])
 
     @cached_property
     def cuda(self) -> Cuda:

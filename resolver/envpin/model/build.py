@@ -8,7 +8,8 @@ from functools import cache
 from packaging.version import Version
 
 from envpin.model.finding import Level
-from envpin.model.spans import in_range, parse_version, within
+from envpin.model.spans import in_range
+from envpin.model.tags import python_fits
 from envpin.model.versions import Arch, PartialVersion
 
 PYPI = "pypi"
@@ -20,7 +21,7 @@ def _serves(tags: tuple[str, ...], requires_python: str, python: PartialVersion)
     tagged = not tags or any(
         in_range(minor, f">={tag[:-1]}") if tag.endswith("+") else tag == minor.text for tag in tags
     )
-    return tagged and within(parse_version(python.text if python != minor else f"{minor}.99"), requires_python)
+    return tagged and python_fits(requires_python, python)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from envpin.model.tags import latest_patch
 from envpin.model.versions import PartialVersion
 from envpin.util.errors import InputError
 
@@ -60,7 +61,7 @@ def exact_pin(specifier: SpecifierSet) -> Version | None:
 
 def marker_environment(platform: str, python: PartialVersion, extra: str = "") -> dict[str, str]:
     sys_platform, system, machine, os_name = _SYSTEMS[platform]
-    full = str(python) if len(python.parts) > 2 else f"{python}.99"
+    full = latest_patch(python)
     return {
         "sys_platform": sys_platform,
         "platform_system": system,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from envpin.matrix.builds import cuda_of_variant
+from envpin.model.tags import cuda_of_variant
 from envpin.project.model import Dependency, Project
 from envpin.project.requirement import parse_requirement
 from envpin.project.tables import Table

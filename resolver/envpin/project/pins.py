@@ -13,10 +13,10 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from envpin.compat.context import Context
-from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.store import Matrix
 from envpin.model import Verdict
 from envpin.model.requirements import name_of
+from envpin.model.tags import cuda_of_variant
 from envpin.project.limits import Limits, limits_of
 from envpin.project.links import file_name
 from envpin.project.lockfiles import is_lockfile, read_lockfile

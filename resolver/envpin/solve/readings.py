@@ -11,14 +11,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envpin.compat.context import TORCH, Context
-from envpin.matrix.builds import cuda_of_variant
 from envpin.matrix.package import Package
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Target
 from envpin.model.requirements import exact_pin, name_of
+from envpin.model.tags import variant_in
 from envpin.solve.order import best_first, members
 
-_VARIANT_IN_TAG = re.compile(r"cu(?:da)?\d{2,3}(?!\d)|rocm[\d.]*\d|cpu|xpu")
 TORCH_IN_TAG = re.compile(r"torch(\d)\.(\d+)|pt(\d)(\d+)")
 _ABI_IN_TAG = re.compile(r"cxx11abi(true|false)")
 
@@ -103,15 +102,13 @@ def _of_release(
 def _stand_in(package: Package, version: Version, context: Context) -> Build:
     """What a version's own text says: `2.5.7+cu122torch2.2cxx11abifalse` is a wheel for that CUDA, torch and ABI."""
     tag, facts = version.local or "", dict[str, object]()
-    variant = match[0].replace("cuda", "cu") if (match := _VARIANT_IN_TAG.search(tag)) else ""
+    variant = variant_in(tag)
     if not variant and context.target.cuda and package.kind == "framework":
         facts["cuda"] = str(context.target.cuda)
     if match := TORCH_IN_TAG.search(tag):
         facts["checks"] = [f"{TORCH}=={match[1] or match[3]}.{match[2] or match[4]}.*"]
     if match := _ABI_IN_TAG.search(tag):
         facts["cxx11_abi"] = match[1] == "true"
-    if variant.startswith("cu") and not cuda_of_variant(variant):
-        variant = ""
     build = package.unread(version, variant, **facts)
     # An unlisted release of a package that only exists as source is still compiled.
     newest = package.builds_of(next(iter(package.versions))) if package.versions and not tag else []
