@@ -111,7 +111,7 @@ def test_answers_are_sound_and_nothing_newer_is(matrix):
             # Only PTX that this driver reads can serve, and the answer must own up to it.
             wheel = WHEELS[answer.stack.packages["torch"]]
             assert wheel.get("ptx") and branch >= toolkit_branch(wheel["cuda"]), cell
-            assert any(finding.undecided and "PTX" in finding.message for finding in answer.findings), cell
+            assert any(finding.is_unknown and "PTX" in finding.message for finding in answer.findings), cell
     assert answered > 50
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envpin.compat.context import NUMPY, TORCH, Context, describe, undecided
+from envpin.compat.context import NUMPY, TORCH, Context, describe, unknown
 from envpin.compat.vendor import vendors_of
 from envpin.model import Build, Cause, Finding
 from envpin.model.spans import parse_version, within
@@ -47,7 +47,7 @@ def _symbols(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
             yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, build.origin, names)
     elif build.confirmed and torch.confirmed and not _has_torch_rule(build, context):
         message = f"whether {build} links against {torch} is not known"
-        yield undecided(message, "Run `envpin doctor` in the environment.", build, torch, avoided=True)
+        yield unknown(message, "Run `envpin doctor` in the environment.", build, torch, avoided=True)
 
 
 def _symbols_were_read(torch: Build, context: Context) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from envpin.compat.context import Context, describe, undecided
+from envpin.compat.context import Context, describe, unknown
 from envpin.compat.vendor import vendors_of
 from envpin.model import PYPI, Arch, Build, Cause, Finding, Gpu, PartialVersion
 from envpin.model.spans import in_range, within
@@ -39,7 +39,7 @@ def check_build(build: Build, context: Context) -> Iterator[Finding]:
             yield _no_kernels(build, gpu, sm, context)
         elif build.cubin is None and build.confirmed and not _judged_otherwise(build, context):
             message = f"the kernels of {describe(build)} are not known"
-            yield undecided(message, "Run `envpin smoke` on the machine.", build)
+            yield unknown(message, "Run `envpin smoke` on the machine.", build)
 
 
 def _refuses(build: Build, sm: Arch, context: Context) -> bool:
@@ -99,7 +99,7 @@ def _from_ptx(build: Build, gpu: Gpu, sm: Arch, context: Context) -> Finding:
     message = f"{describe(build)} has no machine code for {gpu}, so the driver must compile its PTX at first use"
     fix = f"Prefer a build with {sm.sm} kernels."
     if context.package(build).kind == "framework":
-        return undecided(f"{message}, and its NVIDIA libraries may not run", fix, build, avoided=True)
+        return unknown(f"{message}, and its NVIDIA libraries may not run", fix, build, avoided=True)
     return Finding(Cause.ARCH_NOT_IN_BUILD, "warning", message, fix, build.origin, (build.name,))
 
 

@@ -15,7 +15,7 @@ from envpin.model import Build, Stack, Target
 from envpin.model.requirements import name_of, parse_stored
 
 
-class Bound(NamedTuple):
+class PackageBound(NamedTuple):
     requirement: Requirement
     owner: Build
     pull: bool = False
@@ -24,12 +24,12 @@ class Bound(NamedTuple):
     """It bites only when something is compiled."""
 
 
-def bounds_of(build: Build, context: Context) -> Iterator[Bound]:
+def bounds_of(build: Build, context: Context) -> Iterator[PackageBound]:
     for text in filter(None, (numpy_bound(build), *build.checks)):
         if context.applies(parse_stored(text), build):
-            yield Bound(parse_stored(text), build)
+            yield PackageBound(parse_stored(text), build)
     for rule in demands(build, "package", context):
-        yield Bound(parse_stored(rule.needs["package"]), build, rule.pull, rule.build)
+        yield PackageBound(parse_stored(rule.needs["package"]), build, rule.pull, rule.build)
 
 
 def bounds_outside(stack: Stack, context: Context) -> list[Requirement]:
@@ -44,6 +44,6 @@ def bounds_outside(stack: Stack, context: Context) -> list[Requirement]:
     return list(found.values())
 
 
-def bounds(stack: Stack, target: Target, matrix: Matrix) -> list[Bound]:
+def bounds(stack: Stack, target: Target, matrix: Matrix) -> list[PackageBound]:
     context = Context(target, matrix)
     return [bound for build in stack.builds for bound in bounds_of(build, context)]

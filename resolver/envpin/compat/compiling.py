@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from envpin.compat import rules
 from envpin.compat.arch import spell
-from envpin.compat.context import TORCH, Context, describe, needs_flag, undecided
+from envpin.compat.context import TORCH, Context, describe, needs_flag, unknown
 from envpin.matrix.cuda import Toolkit
 from envpin.matrix.rows import Row, words
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion, Target
@@ -164,7 +164,7 @@ class Job:
             return
         target, toolkits = self.context.target, self.toolkits()
         if not toolkits:
-            yield undecided(f"the matrix has no toolkit that could compile {self.build}", "Check --nvcc.", self.build)
+            yield unknown(f"the matrix has no toolkit that could compile {self.build}", "Check --nvcc.", self.build)
         elif all(any(self.faults(toolkit)) for toolkit in toolkits):
             yield from self.faults(toolkits[0])
         elif not target.nvcc or (len(toolkits) > 1 and any(any(self.faults(toolkit)) for toolkit in toolkits)):
@@ -203,7 +203,7 @@ class Job:
                 yield Finding(Cause.ARCH_NOT_IN_BUILD, "error", message, fix, source, (self.build.name,))
         if torch and not self.wheels and self._outlived_by(torch):
             message = f"{torch} is much newer than {self.build}, so whether that compiles against it is not known"
-            yield undecided(message, f"Use a torch from about {self.build.uploaded[:4]}.", *self.builds)
+            yield unknown(message, f"Use a torch from about {self.build.uploaded[:4]}.", *self.builds)
         if torch and torch.cxx_min and self.cxx and self.cxx < torch.cxx_min and not self.downloads_a_wheel:
             message = f"{self.build} compiles as C++{self.cxx}, and the headers of {torch} demand C++{torch.cxx_min}"
             yield self.error(

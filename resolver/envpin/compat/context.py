@@ -21,13 +21,13 @@ def describe(build: Build) -> str:
     return f"{build} ({build.variant})" if build.variant and not build.version.local else str(build)
 
 
-def undecided(message: str, fix: str, *builds: Build, missing: str = "", avoided: bool = False) -> Finding:
+def unknown(message: str, fix: str, *builds: Build, missing: str = "", avoided: bool = False) -> Finding:
     names = tuple(build.name for build in builds)
     return Finding(Cause.NOT_JUDGED, "warning", message, fix, "", names, missing, avoided)
 
 
 def needs_flag(field: str, message: str, *builds: Build) -> Finding:
-    return undecided(message, f"Pass --{field}.", *builds, missing=field)
+    return unknown(message, f"Pass --{field}.", *builds, missing=field)
 
 
 class Context:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envpin.compat.context import Context, describe, undecided
+from envpin.compat.context import Context, describe, unknown
 from envpin.model import Build, Cause, Finding
 
 INSTALL_CAUSES = frozenset((Cause.PLATFORM_UNSUPPORTED, Cause.PYTHON_UNSUPPORTED, Cause.GLIBC_TOO_OLD))
@@ -45,7 +45,7 @@ def _unread(build: Build, context: Context) -> Finding:
     else:
         message = f"the matrix has no {build} for {context.target.wheel_platform or 'this platform'}"
     index = " --index URL" if build.version.local or build.name not in context.matrix.names else ""
-    return undecided(message, f"Check the version, or run `envpin harvest {build.name}{index} --matrix DIR`.", build)
+    return unknown(message, f"Check the version, or run `envpin harvest {build.name}{index} --matrix DIR`.", build)
 
 
 def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:

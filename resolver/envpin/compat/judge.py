@@ -107,7 +107,7 @@ class Judge:
 
 def _as_limit(finding: Finding) -> Finding:
     """An optional package that cannot use the hardware limits the stack without breaking it."""
-    if finding.undecided:
+    if finding.is_unknown:
         return finding._replace(severity="note", avoided=False)
     if finding.severity == "error" and finding.cause not in install.INSTALL_CAUSES:
         return finding._replace(severity="warning", avoided=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from envpin.compat.context import Context, describe, undecided
+from envpin.compat.context import Context, describe, unknown
 from envpin.model import PYPI, Build, Cause, Finding, Stack
 
 _CUDA_SUFFIX = re.compile(r"-cu\d+$")
@@ -29,7 +29,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
         yield from _clashes(build, own, other, others, context)
     elif not others and other.cuda and other.index != PYPI and context.package(other).kind == "framework":
         message = f"the NVIDIA libraries that {other} pins are not known, and {build} pins its own"
-        yield undecided(message, "Run `envpin lock`, which reads both.", build, other, avoided=True)
+        yield unknown(message, "Run `envpin lock`, which reads both.", build, other, avoided=True)
 
 
 def _pinned_beside_declared(build: Build, library: Build, context: Context) -> Iterator[Finding]:
@@ -44,7 +44,7 @@ def _pinned_beside_declared(build: Build, library: Build, context: Context) -> I
         fits = not (too_old and context.matrix.named_in("numbered_as_cuda", stem))
     if not fits:
         message = f"{library} is not the release that {build} was built with, and may not load"
-        yield undecided(message, f"Leave {library.name} for {build.name} to choose.", build, library)
+        yield unknown(message, f"Leave {library.name} for {build.name} to choose.", build, library)
 
 
 def _clashes(build: Build, own: list[str], other: Build, others: list[str], context: Context) -> Iterator[Finding]:
@@ -60,7 +60,7 @@ def _clashes(build: Build, own: list[str], other: Build, others: list[str], cont
         stem = _CUDA_SUFFIX.sub("", name)
         if stems.get(stem, name) != name and context.matrix.named_in("one_copy", stem):
             message = f"{build} brings {name} and {other} brings {stems[stem]}, which overwrite each other's files"
-            yield undecided(message, fix, build, other, avoided=True)
+            yield unknown(message, fix, build, other, avoided=True)
             return
 
 
@@ -84,13 +84,13 @@ def _borrowed(build: Build, framework: Build, context: Context) -> Iterator[Find
     else:
         if build.cuda.major == framework.cuda.major and not _lends(framework, build, context) and not nvcc:
             message = f"whether {describe(framework)} brings the libraries that {build} loads is not known"
-            yield undecided(message, f"Install CUDA {build.cuda.major}, and pass --nvcc.", build, framework)
+            yield unknown(message, f"Install CUDA {build.cuda.major}, and pass --nvcc.", build, framework)
         return
     message = f"{build} loads {library} and {describe(framework)} brings {theirs}"
     fix = f"Install {library} on the system, or use releases that agree."
     names = (build.name, framework.name)
     yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, fix, build.origin, names, avoided=True)
-    yield undecided(f"whether the system has {library} for {build} is not known", fix, build, framework)
+    yield unknown(f"whether the system has {library} for {build} is not known", fix, build, framework)
 
 
 def _needs_system_cuda(build: Build, context: Context) -> bool:
@@ -117,11 +117,11 @@ def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
             message = f"{what}, or from {lender.name}'s wheels if {lender.name} is imported first"
             yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "note", message, "", build.origin, (build.name,))
         elif nvcc is None:
-            yield undecided(what, f"Install CUDA {major}, and pass --nvcc.", build, missing="nvcc")
+            yield unknown(what, f"Install CUDA {major}, and pass --nvcc.", build, missing="nvcc")
         elif nvcc.major != major:
             yield from (finding._replace(severity="error") for finding in check_build(build, context))
         elif cudnn:
-            yield undecided(what, f"Run `envpin doctor` to look for cuDNN {cudnn}.", build, missing="cudnn")
+            yield unknown(what, f"Run `envpin doctor` to look for cuDNN {cudnn}.", build, missing="cudnn")
 
 
 def _lends(other: Build, build: Build, context: Context) -> bool:

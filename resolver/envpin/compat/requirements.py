@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 
 from envpin.compat.abi import is_binary_extension
-from envpin.compat.context import TORCH, Context, needs_flag, undecided
+from envpin.compat.context import TORCH, Context, needs_flag, unknown
 from envpin.model import Build, Cause, Finding, Stack
 from envpin.model.requirements import applies, name_of, parse_stored
 
@@ -51,7 +51,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
             yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, build.origin, names)
         elif context.matrix.named_in("nvidia_libraries", other.name):
             if any(clause.version.partition(".")[0] == str(other.version.major) for clause in need.specifier):
-                yield undecided(f"{message}; pip refuses the pair, though the library may load", fix, build, other)
+                yield unknown(f"{message}; pip refuses the pair, though the library may load", fix, build, other)
             else:
                 yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "error", message, fix, build.origin, names)
         else:
@@ -70,4 +70,4 @@ def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
             other.name in plugins or (other.cuda and context.required(build, other.name)) for other in stack.builds
         ):
             fix = f"Add the extra, as in '{offers[0][0].pin}'." if offers else "Add its GPU plugin to the pins."
-            yield undecided(f"{build} runs on the CPU unless its GPU plugin is installed", fix, build)
+            yield unknown(f"{build} runs on the CPU unless its GPU plugin is installed", fix, build)

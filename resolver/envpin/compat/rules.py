@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envpin.compat.context import Context, needs_flag, undecided
+from envpin.compat.context import Context, needs_flag, unknown
 from envpin.matrix.package import Rule
 from envpin.matrix.rows import Row, fits_any, words
 from envpin.model import Build, Finding, Gpu, PartialVersion
@@ -83,20 +83,20 @@ def _apply(rule: Rule, subject: _Subject) -> Finding | None:
     about = " with ".join(map(str, builds))
     if subject.gpu and any(key in _GPU_KEYS for key in (*when, *needs)):
         about += f" on {subject.gpu}"
-    unknown = [key for key, answer in when.items() if answer is None]
+    unanswered = [key for key, answer in when.items() if answer is None]
     if False not in needs.values():
-        unknown += [key for key, answer in needs.items() if answer is None]
-    if not unknown:
+        unanswered += [key for key, answer in needs.items() if answer is None]
+    if not unanswered:
         severity = "warning" if rule.build and rule.severity == "error" else rule.severity
         names = tuple(build.name for build in builds)
         message = f"{about}: {rule.message}"
         return Finding(rule.cause, severity, message, rule.fix, rule.source, names, avoided=rule.build or rule.pull)
     if rule.severity != "error":
         return None
-    message, field = f"{about} may fail: {rule.message}", "gpu" if unknown[0] in _GPU_KEYS else unknown[0]
+    message, field = f"{about} may fail: {rule.message}", "gpu" if unanswered[0] in _GPU_KEYS else unanswered[0]
     if field == "gpu" or field in _FLAGS:
         return needs_flag(field, message, *builds)
-    return undecided(message, rule.fix, *builds)
+    return unknown(message, rule.fix, *builds)
 
 
 def _findings(build: Build, other: Build | None, context: Context) -> Iterator[tuple[Rule, Finding]]:
@@ -119,7 +119,7 @@ def when_compiling(build: Build, other: Build | None, context: Context) -> Itera
     """The findings of the rules that bite once something is compiled, at their full severity."""
     for rule, finding in _findings(build, other, context):
         if rule.build:
-            yield finding if finding.undecided else finding._replace(severity=rule.severity, avoided=False)
+            yield finding if finding.is_unknown else finding._replace(severity=rule.severity, avoided=False)
 
 
 def demands(build: Build, key: str, context: Context) -> Iterator[Rule]:

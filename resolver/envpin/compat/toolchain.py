@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from envpin.compat.compiling import Job, job_for
-from envpin.compat.context import TORCH, Context, needs_flag, undecided
+from envpin.compat.context import TORCH, Context, needs_flag, unknown
 from envpin.matrix.cuda import Toolkit
 from envpin.matrix.evidence_index import index_of
 from envpin.matrix.rows import Row
@@ -47,7 +47,7 @@ def check_build(build: Build, context: Context) -> Iterator[Finding]:
         other = next((gpu for gpu in context.target.gpus if gpu.vendor != "cpu"), None)
         if other:
             message = f"{build} is compiled from source, and the toolchain for {other} is not judged"
-            yield undecided(message, "Run `envpin smoke` on the machine.", build, missing="toolchain")
+            yield unknown(message, "Run `envpin smoke` on the machine.", build, missing="toolchain")
 
 
 def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
-from envpin.compat.context import Context, describe, needs_flag, undecided
+from envpin.compat.context import Context, describe, needs_flag, unknown
 from envpin.model import PYPI, Build, Cause, Finding, Gpu, Stack
 
 _VARIANT_VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "npu": "ascend"}
@@ -52,7 +52,7 @@ def _on(gpu: Gpu, build: Build, context: Context) -> Iterator[Finding]:
         yield Finding(Cause.ARCH_NOT_IN_BUILD, "error", message, "Use another ROCm build.", build.origin, names)
     elif gpu.gfx and build.gfx is None and package.kind == "framework":
         message = f"the AMD targets of {describe(build)} are not known"
-        yield undecided(message, "Run `envpin smoke` on the machine.", build)
+        yield unknown(message, "Run `envpin smoke` on the machine.", build)
 
 
 def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envpin.compat.context import TORCH
-from envpin.diagnose.pasted import Pasted
+from envpin.diagnose.pasted import PastedEnvironment
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion
 from envpin.model.tags import cuda_of_variant
 
 
-def circumstances(environment: Pasted, matrix: Matrix) -> Iterator[str]:
+def circumstances(environment: PastedEnvironment, matrix: Matrix) -> Iterator[str]:
     """The names that a signature's `when` can ask for."""
     target, torch = environment.target, environment.pins.get(TORCH)
     variant = str(torch.specifier).partition("+")[2] if torch else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from envpin.diagnose.decide import Judged, decide, find_matches
+from envpin.diagnose.decide import StackFacts, decide, find_matches
 from envpin.diagnose.scan import scan
 from envpin.diagnose.signatures import OUTSIDE_FAULTS, load_signatures
 from envpin.matrix.store import Matrix
@@ -28,8 +28,8 @@ def name_cause(text: str, matrix: Matrix) -> NamedCause | None:
     """The cause of the first real error in `text`, or `None` if no signature settles it."""
     signatures = load_signatures(matrix)
     found = scan([text], signatures)
-    decision = decide(find_matches(found, signatures, Judged()), Judged(), found.unrecognised)
+    decision = decide(find_matches(found, signatures, StackFacts()), StackFacts(), found.unrecognised)
     if not decision.cause or not decision.match:
         return None
     signature = decision.match.signature
-    return NamedCause(decision.cause, decision.match.sighting.line, signature.id, signature.message, signature.fix)
+    return NamedCause(decision.cause, decision.match.occurrence.line, signature.id, signature.message, signature.fix)

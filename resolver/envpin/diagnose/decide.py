@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from typing import NamedTuple
 
-from envpin.diagnose.lines import Force, is_own_code
+from envpin.diagnose.lines import LogLevel, is_own_code
 from envpin.diagnose.phrases import Phrase
-from envpin.diagnose.scan import Scan, Sighting
+from envpin.diagnose.scan import Occurrence, Scan
 from envpin.diagnose.signatures import CODE_FAULTS, Signature
 from envpin.model import Arch, Cause, Finding
 
@@ -18,12 +18,12 @@ _IMPORT_CAUSES = (Cause.PACKAGE_VERSION_CONFLICT, Cause.PYTHON_UNSUPPORTED, Caus
 
 class Match(NamedTuple):
     signature: Signature
-    sighting: Sighting
+    occurrence: Occurrence
     role: str
     """The signature's role, or `warning` where the program printed it as one and went on."""
 
 
-class Judged(NamedTuple):
+class StackFacts(NamedTuple):
     """What the versions alone say."""
 
     errors: tuple[Finding, ...] = ()
@@ -44,42 +44,44 @@ class Decision(NamedTuple):
     certain: bool = True
 
 
-def find_matches(scan: Scan, signatures: Sequence[Signature], judged: Judged) -> list[Match]:
+def find_matches(scan: Scan, signatures: Sequence[Signature], judged: StackFacts) -> list[Match]:
     """In the order of the log. On one line, the signature with the most conditions comes first."""
     matches = list(_hints(scan, signatures, judged))
     for signature in (signature for signature in signatures if signature.role != "hint"):
-        seen = [scan.sightings[phrase] for phrase in signature.phrases if phrase in scan.sightings]
-        seen = [sighting for sighting in seen if sighting.force > Force.SOURCE and _in_frame(signature, sighting)]
+        seen = [scan.occurrences[phrase] for phrase in signature.phrases if phrase in scan.occurrences]
+        seen = [
+            occurrence for occurrence in seen if occurrence.level > LogLevel.SOURCE and _in_frame(signature, occurrence)
+        ]
         if signature.role == "symptom" and not signature.cause:
-            seen = [sighting for sighting in seen if sighting.force is Force.ERROR]
+            seen = [occurrence for occurrence in seen if occurrence.level is LogLevel.ERROR]
         if seen and _applies(signature, scan, judged):
-            sighting = min(seen, key=lambda sighting: (-sighting.force, sighting.place))
-            matches.append(Match(signature, sighting, _role(signature, sighting)))
+            occurrence = min(seen, key=lambda occurrence: (-occurrence.level, occurrence.place))
+            matches.append(Match(signature, occurrence, _role(signature, occurrence)))
     line_starts: dict[str, tuple[int, int]] = {}
-    for match in sorted(matches, key=lambda match: match.sighting.place):
-        line_starts.setdefault(match.sighting.line, match.sighting.place)
-    return sorted(matches, key=lambda m: (line_starts[m.sighting.line], -m.signature.conditions, m.sighting.place))
+    for match in sorted(matches, key=lambda match: match.occurrence.place):
+        line_starts.setdefault(match.occurrence.line, match.occurrence.place)
+    return sorted(matches, key=lambda m: (line_starts[m.occurrence.line], -m.signature.conditions, m.occurrence.place))
 
 
-def _hints(scan: Scan, signatures: Sequence[Signature], judged: Judged) -> Iterator[Match]:
+def _hints(scan: Scan, signatures: Sequence[Signature], judged: StackFacts) -> Iterator[Match]:
     """For each unknown exception, or without one for each other failure, the first hint that its message fits."""
     hints = [signature for signature in signatures if signature.role == "hint" and _applies(signature, scan, judged)]
-    for sighting, message in scan.exceptions or scan.complaints:
-        fitting = (hint for hint in hints if _in_frame(hint, sighting))
+    for occurrence, message in scan.exceptions or scan.complaints:
+        fitting = (hint for hint in hints if _in_frame(hint, occurrence))
         if hint := next((it for it in fitting if any(Phrase(text).is_in(message) for text in it.phrases)), None):
-            yield Match(hint, sighting, "hint")
+            yield Match(hint, occurrence, "hint")
 
 
-def _in_frame(signature: Signature, sighting: Sighting) -> bool:
-    frame = sighting.frame
+def _in_frame(signature: Signature, occurrence: Occurrence) -> bool:
+    frame = occurrence.frame
     tests = (is_own_code(frame) if pattern == "own" else fnmatch(f"/{frame}", pattern) for pattern in signature.frame)
     return not signature.frame or any(tests)
 
 
-def _applies(signature: Signature, scan: Scan, judged: Judged) -> bool:
+def _applies(signature: Signature, scan: Scan, judged: StackFacts) -> bool:
     return (
-        (not signature.beside or any(phrase in scan.sightings for phrase in signature.beside))
-        and not any(phrase in scan.sightings for phrase in signature.without)
+        (not signature.beside or any(phrase in scan.occurrences for phrase in signature.beside))
+        and not any(phrase in scan.occurrences for phrase in signature.without)
         and (not signature.platform or judged.platform in signature.platform)
         and (not signature.installed or not judged.installed.isdisjoint(signature.installed))
         and (not signature.gpu_below or (judged.oldest_gpu or signature.gpu_below) < signature.gpu_below)
@@ -89,12 +91,12 @@ def _applies(signature: Signature, scan: Scan, judged: Judged) -> bool:
     )
 
 
-def _role(signature: Signature, sighting: Sighting) -> str:
-    survived = sighting.force is Force.WARNING
+def _role(signature: Signature, occurrence: Occurrence) -> str:
+    survived = occurrence.level is LogLevel.WARNING
     return "warning" if survived and signature.role in ("cause", "symptom") else signature.role
 
 
-def decide(matches: Sequence[Match], judged: Judged, unrecognised: Sighting | None) -> Decision:
+def decide(matches: Sequence[Match], judged: StackFacts, unrecognised: Occurrence | None) -> Decision:
     causes, symptoms, hints, warnings, wrappers = (
         [match for match in matches if match.role == role]
         for role in ("cause", "symptom", "hint", "warning", "wrapper")
@@ -110,17 +112,17 @@ def decide(matches: Sequence[Match], judged: Judged, unrecognised: Sighting | No
     return decision if decision.match else _from_hints(hints, warnings, judged) or decision
 
 
-def _from_causes(causes: Sequence[Match], symptoms: Sequence[Match], judged: Judged) -> Decision:
+def _from_causes(causes: Sequence[Match], symptoms: Sequence[Match], judged: StackFacts) -> Decision:
     """The first, unless the program got past that line and then raised for a fault of its own."""
     # Plain exceptions are left out: a failed import that was only printed brings about a NameError later.
     sure = (match for match in symptoms if not match.signature.maybe and match.signature.cause != Cause.USER_CODE)
-    raised = next((match for match in (*causes, *sure) if match.sighting.raised), causes[0])
+    raised = next((match for match in (*causes, *sure) if match.occurrence.raised), causes[0])
     survived = causes[0].signature.cause not in CODE_FAULTS and raised.signature.cause in CODE_FAULTS
     first = raised if survived else causes[0]
     return _explain(first, (), judged) or _by_line(first, judged)
 
 
-def _from_hints(hints: Sequence[Match], warnings: Sequence[Match], judged: Judged) -> Decision | None:
+def _from_hints(hints: Sequence[Match], warnings: Sequence[Match], judged: StackFacts) -> Decision | None:
     for hint in hints:
         if decision := _explain(hint, warnings, judged):
             return decision._replace(certain=False)
@@ -129,7 +131,7 @@ def _from_hints(hints: Sequence[Match], warnings: Sequence[Match], judged: Judge
     return None
 
 
-def _without_an_exception(wrappers: Sequence[Match], warnings: Sequence[Match], judged: Judged) -> Decision:
+def _without_an_exception(wrappers: Sequence[Match], warnings: Sequence[Match], judged: StackFacts) -> Decision:
     for wrapper in wrappers:
         if decision := _explain(wrapper, warnings, judged):
             return decision
@@ -143,12 +145,12 @@ def _without_an_exception(wrappers: Sequence[Match], warnings: Sequence[Match], 
     return Decision(judged.errors[0].cause.value, judged=judged.errors[0]) if judged.errors else Decision()
 
 
-def _by_line(match: Match, judged: Judged) -> Decision:
+def _by_line(match: Match, judged: StackFacts) -> Decision:
     agreeing = next((error for error in judged.errors if error.cause.value == match.signature.cause), None)
     return Decision(match.signature.cause, match, agreeing, certain=bool(agreeing) or not match.signature.maybe)
 
 
-def _from_symptoms(symptoms: Sequence[Match], warnings: Sequence[Match], judged: Judged) -> Decision:
+def _from_symptoms(symptoms: Sequence[Match], warnings: Sequence[Match], judged: StackFacts) -> Decision:
     """A symptom with one cause outranks one with several, and that outranks one with no likeliest cause."""
     ranked = sorted(symptoms, key=lambda m: (not m.signature.cause, bool(m.signature.maybe), -m.signature.conditions))
     best = ranked[0]
@@ -158,7 +160,7 @@ def _from_symptoms(symptoms: Sequence[Match], warnings: Sequence[Match], judged:
     return next(filter(None, explained), Decision(match=best))
 
 
-def _explain(match: Match, warnings: Sequence[Match], judged: Judged) -> Decision | None:
+def _explain(match: Match, warnings: Sequence[Match], judged: StackFacts) -> Decision | None:
     """A warning in the log, or an error of the judge, that can bring `match` about."""
     possible = (match.signature.cause, *match.signature.maybe)
     for warning in warnings:
@@ -171,7 +173,7 @@ def _explain(match: Match, warnings: Sequence[Match], judged: Judged) -> Decisio
     return None
 
 
-def _from_frame(frame: str, judged: Judged) -> Decision:
+def _from_frame(frame: str, judged: StackFacts) -> Decision:
     """An unknown exception is put down to the versions only if it arose inside a package that the judge faults."""
     for error in judged.errors:
         inside = any(f"-packages/{name.replace('-', '_')}/" in frame.lower() for name in error.packages)

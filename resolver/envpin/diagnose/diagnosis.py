@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from envpin.compat.context import TORCH
 from envpin.diagnose.circumstances import circumstances
-from envpin.diagnose.decide import Decision, Judged, Match, decide, find_matches
-from envpin.diagnose.pasted import Pasted, read_environment
+from envpin.diagnose.decide import Decision, Match, StackFacts, decide, find_matches
+from envpin.diagnose.pasted import PastedEnvironment, read_environment
 from envpin.diagnose.scan import Scan, scan
 from envpin.diagnose.signatures import CODE_FAULTS, OUTSIDE_FAULTS, load_signatures
 from envpin.matrix.store import Matrix
@@ -37,7 +37,7 @@ class Diagnosis:
     line: str | None
     """The line that decided, or the one that came nearest."""
     findings: tuple[Finding, ...]
-    environment: Pasted
+    environment: PastedEnvironment
 
     @property
     def verdict(self) -> Literal["broken", "not-environment", "unknown"]:
@@ -65,7 +65,7 @@ def diagnose(
     found = scan(pieces, signatures)
     environment = read_environment(found.excerpt, target, pins, matrix)
     verdict = _judge(environment, found.excerpt, matrix)
-    judged = Judged(
+    judged = StackFacts(
         errors=tuple(errors_in(verdict.findings)),
         cleared=_cleared(verdict),
         platform=environment.target.platform,
@@ -76,12 +76,12 @@ def diagnose(
     matches = find_matches(found, signatures, judged)
     decision = decide(matches, judged, found.unrecognised)
     findings = [*_main_findings(decision, found), *_beside(decision, matches, verdict)]
-    nearest = decision.match.sighting if decision.match else found.unrecognised
+    nearest = decision.match.occurrence if decision.match else found.unrecognised
     certain = decision.certain and decision.cause is not None
     return Diagnosis(decision.cause, certain, nearest.line if nearest else None, by_severity(findings), environment)
 
 
-def _judge(environment: Pasted, text: str, matrix: Matrix) -> Verdict:
+def _judge(environment: PastedEnvironment, text: str, matrix: Matrix) -> Verdict:
     pins, target = environment.pins, environment.target
     compiles = TORCH in pins and _BUILDS_AN_EXTENSION.search(text)
     if TORCH in pins and "+" in str(pins[TORCH].specifier):
@@ -103,7 +103,7 @@ def _reworded(finding: Finding, wording: dict[str, str]) -> Finding:
 def _cleared(verdict: Verdict) -> frozenset[str]:
     doubts = (finding for finding in verdict.findings if finding.severity != "note" and finding.missing != "driver")
     doubted = {name for finding in doubts for name in finding.packages}
-    loose = any(finding.undecided and not finding.packages and not finding.missing for finding in verdict.findings)
+    loose = any(finding.is_unknown and not finding.packages and not finding.missing for finding in verdict.findings)
     builds = verdict.stack.builds if verdict.stack and verdict.target.gpus and not loose else ()
     return frozenset(build.name for build in builds if build.confirmed and build.name not in doubted)
 
@@ -112,12 +112,12 @@ def _main_findings(decision: Decision, found: Scan) -> Iterator[Finding]:
     match = decision.match
     if match and decision.judged and match.role in ("symptom", "wrapper", "hint"):
         # The judge names the package at fault, which a symptom cannot.
-        yield decision.judged._replace(message=f"{decision.judged.message}. The log says: {match.sighting.line}")
+        yield decision.judged._replace(message=f"{decision.judged.message}. The log says: {match.occurrence.line}")
         return
     if match:
         signature = match.signature
         doubt = "" if decision.certain else "Most likely: "
-        message = f"{doubt}{signature.message} The log says: {match.sighting.line}"
+        message = f"{doubt}{signature.message} The log says: {match.occurrence.line}"
         cause = Cause(decision.cause) if decision.cause else Cause.NOT_JUDGED
         yield Finding(cause, "error" if decision.cause else "warning", message, signature.fix, signature.source)
     if decision.judged:
@@ -137,9 +137,9 @@ def _beside(decision: Decision, matches: Sequence[Match], verdict: Verdict) -> I
         elif finding.severity != "note" and finding.cause is not Cause.NOT_JUDGED:
             yield finding
     told = {decision.cause}
-    for signature, sighting, role in matches:
+    for signature, occurrence, role in matches:
         if role in ("cause", "warning", "harmless") and signature.cause not in told:
             told.add(signature.cause)
-            message = f"{signature.message} The log also says: {sighting.line}"
+            message = f"{signature.message} The log also says: {occurrence.line}"
             severity: Literal["note", "warning"] = "note" if role == "harmless" else "warning"
             yield Finding(Cause(signature.cause), severity, message, signature.fix, signature.source)

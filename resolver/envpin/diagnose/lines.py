@@ -29,7 +29,7 @@ _PLUMBING = ("torch/_ops.py", "torch/autograd/function.py", "torch/nn/modules/mo
 _INSTALLED = re.compile(r"-packages/|/lib/python\d|/python\d*/lib/", re.IGNORECASE)
 
 
-class Force(IntEnum):
+class LogLevel(IntEnum):
     """How a phrase was said."""
 
     SOURCE = 0
@@ -38,14 +38,14 @@ class Force(IntEnum):
     ERROR = 2
 
 
-def force_at(text: str, offset: int) -> Force:
+def level_at(text: str, offset: int) -> LogLevel:
     before = text[max(0, offset - 300) : offset]
     if _OPEN_STRING.search(before) or _NOTEBOOK_HEADING.match(text, offset):
-        return Force.SOURCE
+        return LogLevel.SOURCE
     labels = _LABEL.findall(" ".join(text[max(0, offset - 600) : offset].split())[-260:] + " ")
     own_label = _LABEL.search(text[offset : offset + 24])
     warned = own_label[1] if own_label else labels and labels[-1]
-    return Force.WARNING if warned else Force.ERROR
+    return LogLevel.WARNING if warned else LogLevel.ERROR
 
 
 def was_raised(text: str, offset: int) -> bool:

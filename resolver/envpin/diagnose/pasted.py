@@ -17,7 +17,7 @@ from envpin.model.requirements import name_of
 from envpin.model.tags import cuda_of_variant
 
 
-class Pasted(NamedTuple):
+class PastedEnvironment(NamedTuple):
     target: Target
     pins: dict[str, Requirement]
 
@@ -26,7 +26,7 @@ class Pasted(NamedTuple):
         return {**self.target.to_json(), "packages": versions}
 
 
-def read_environment(text: str, stated: Target, pins: Sequence[Requirement], matrix: Matrix) -> Pasted:
+def read_environment(text: str, stated: Target, pins: Sequence[Requirement], matrix: Matrix) -> PastedEnvironment:
     versions, variant = read_packages(text, matrix), read_torch_variant(text)
     torch = versions.get(TORCH)
     variant = (torch.local if torch else None) or variant
@@ -44,4 +44,4 @@ def read_environment(text: str, stated: Target, pins: Sequence[Requirement], mat
     for pin in pins:
         if pin.specifier or name_of(pin.name) not in found:
             found[name_of(pin.name)] = pin
-    return Pasted(stated.over(target), found)
+    return PastedEnvironment(stated.over(target), found)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from envpin.diagnose.lines import Force, complaints, exceptions, force_at, frame_at, quote_at, was_raised
+from envpin.diagnose.lines import LogLevel, complaints, exceptions, frame_at, level_at, quote_at, was_raised
 from envpin.diagnose.phrases import Phrase, PhraseIndex, Words
 from envpin.diagnose.reader import blocks
 from envpin.diagnose.signatures import Signature
@@ -29,15 +29,15 @@ _HEADINGS = (
 _END = re.compile(r"Traceback \(|File \"|During handling|The above exception|```")
 _BLOCKS_AT_EACH_END = 2
 _BLOCKS_BETWEEN = 12
-_WEAK_SIGHTINGS = 12
+_WEAK_OCCURRENCES = 12
 _EXCEPTIONS = 200
 _UNRECOGNISED = 6
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     place: tuple[int, int]
     """The block, and the offset in it."""
-    force: Force
+    level: LogLevel
     line: str
     frame: str
     raised: bool
@@ -46,20 +46,20 @@ class Sighting(NamedTuple):
 class Unrecognised(NamedTuple):
     """An exception or another failure that no signature knows."""
 
-    sighting: Sighting
+    occurrence: Occurrence
     message: Words
 
 
 class Scan(NamedTuple):
-    sightings: dict[str, Sighting]
+    occurrences: dict[str, Occurrence]
     """By phrase: the first of its strongest occurrences."""
     excerpt: str
     exceptions: tuple[Unrecognised, ...]
     complaints: tuple[Unrecognised, ...]
 
     @property
-    def unrecognised(self) -> Sighting | None:
-        return self.exceptions[0].sighting if self.exceptions else None
+    def unrecognised(self) -> Occurrence | None:
+        return self.exceptions[0].occurrence if self.exceptions else None
 
 
 def scan(pieces: Iterable[str], signatures: Sequence[Signature]) -> Scan:
@@ -78,7 +78,7 @@ def scan(pieces: Iterable[str], signatures: Sequence[Signature]) -> Scan:
         tuple(islice(_unrecognised(kept, offsets, search.index, unconditional), _UNRECOGNISED))
         for offsets in (exceptions, complaints)
     )
-    return Scan(search.sightings, "\n".join(kept.values()), raised, printed)
+    return Scan(search.occurrences, "\n".join(kept.values()), raised, printed)
 
 
 def _hint_conditions(signatures: Sequence[Signature]) -> list[Signature]:
@@ -95,7 +95,7 @@ def _index(signatures: tuple[Signature, ...]) -> PhraseIndex:
 class _Search:
     def __init__(self, index: PhraseIndex) -> None:
         self.index = index
-        self.sightings: dict[str, Sighting] = {}
+        self.occurrences: dict[str, Occurrence] = {}
         self._settled: set[str] = set()
         self._weak: Counter[str] = Counter()
 
@@ -105,20 +105,20 @@ class _Search:
 
     def _look(self, phrase: Phrase, number: int, words: Words) -> bool:
         """A phrase is settled by its first occurrence as an error, or by many as a warning or as source code."""
-        earlier = best = self.sightings.get(phrase.text)
+        earlier = best = self.occurrences.get(phrase.text)
         for offset in phrase.starts(words):
-            force = force_at(words.text, offset)
-            if best is None or force > best.force:
-                best = self.sightings[phrase.text] = _sighting(number, words.text, offset, force)
+            level = level_at(words.text, offset)
+            if best is None or level > best.level:
+                best = self.occurrences[phrase.text] = _occurrence(number, words.text, offset, level)
             self._weak[phrase.text] += 1
-            if force is Force.ERROR or self._weak[phrase.text] >= _WEAK_SIGHTINGS:
+            if level is LogLevel.ERROR or self._weak[phrase.text] >= _WEAK_OCCURRENCES:
                 self._settled.add(phrase.text)
                 break
         return best is not earlier
 
 
-def _sighting(number: int, text: str, offset: int, force: Force) -> Sighting:
-    return Sighting((number, offset), force, quote_at(text, offset), frame_at(text, offset), was_raised(text, offset))
+def _occurrence(number: int, text: str, offset: int, level: LogLevel) -> Occurrence:
+    return Occurrence((number, offset), level, quote_at(text, offset), frame_at(text, offset), was_raised(text, offset))
 
 
 def _unrecognised(
@@ -131,5 +131,5 @@ def _unrecognised(
         words = Words(" ".join(message[: following[0] if following else None].split())[:200])
         phrases = (phrase for phrase in index.candidates(words, set()) if phrase.text in known)
         recognised = any(phrase.is_in(words) for phrase in phrases)
-        if not recognised and force_at(text, offset) is not Force.SOURCE:
-            yield Unrecognised(_sighting(number, text, offset, Force.ERROR), Words(_END.split(words.text)[0]))
+        if not recognised and level_at(text, offset) is not LogLevel.SOURCE:
+            yield Unrecognised(_occurrence(number, text, offset, LogLevel.ERROR), Words(_END.split(words.text)[0]))

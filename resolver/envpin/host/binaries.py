@@ -15,10 +15,10 @@ from packaging.version import Version
 from envpin.binary import elf, fatbin, pe
 from envpin.binary.reader import CorruptError
 from envpin.binary.symbols import is_torch_library, is_torch_symbol
-from envpin.compat.context import TORCH, undecided
+from envpin.compat.context import TORCH, unknown
 from envpin.compat.judge import Judge
 from envpin.host.packages import Installed
-from envpin.host.probe import children
+from envpin.host.probe import list_dir
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion
 from envpin.util.cache import cached_from_files
 
@@ -104,7 +104,7 @@ class InstalledTorch:
     def __init__(self, package: Installed) -> None:
         self.package = package
         directory = (package.tree or package.site) / TORCH / "lib"
-        self.libraries = {path.name: path for path in children(directory) if is_torch_library(path.name)}
+        self.libraries = {path.name: path for path in list_dir(directory) if is_torch_library(path.name)}
 
     @cached_property
     def exports(self) -> frozenset[str]:
@@ -115,7 +115,7 @@ class InstalledTorch:
 def kernel_findings(binary: Binary, owner: str, judge: Judge) -> Iterator[Finding]:
     """The judge's word on a binary's kernels, as if it were a build of its own."""
     if binary.fault:
-        yield undecided(f"cannot read {binary.path}: {binary.fault}", f"Reinstall {owner}.")
+        yield unknown(f"cannot read {binary.path}: {binary.fault}", f"Reinstall {owner}.")
     if not (binary.cubin or binary.ptx):
         return
     platform = judge.context.target.wheel_platform or "any"
@@ -138,7 +138,7 @@ def link_findings(binaries: Sequence[Binary], owner: str, torch: InstalledTorch 
             message = f"{subject} needs torch, which is not installed"
             yield Finding(Cause.PACKAGE_MISSING, "error", message, "Install torch.", source, (owner,))
         elif binary.torch_imports is None or not torch.exports:
-            yield undecided(f"whether {subject} links against this torch is not known", "Try to import it.")
+            yield unknown(f"whether {subject} links against this torch is not known", "Try to import it.")
         elif lack := _lack(binary, binaries, torch):
             message = f"{subject} was built against another torch: torch {torch.package.version} lacks {lack}"
             fix = f"Rebuild {owner} against this torch, or install its wheel for it."

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from envpin.model import PartialVersion
 
-Trouble = Literal["absent", "not-loaded", "mismatch", "timeout", "denied", "failed"]
+DriverFault = Literal["absent", "not-loaded", "mismatch", "timeout", "denied", "failed"]
 CUDA_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
-class Device(NamedTuple):
+class GpuDevice(NamedTuple):
     number: int
     name: str
     capability: str = ""
@@ -22,18 +22,18 @@ class Device(NamedTuple):
     """The UUIDs of its instances, if MIG mode is on."""
 
 
-class Survey(NamedTuple):
+class GpuReport(NamedTuple):
     """What one tool said about the GPUs."""
 
     tool: str
     driver: PartialVersion | None = None
-    devices: tuple[Device, ...] = ()
-    trouble: Trouble | None = None
+    devices: tuple[GpuDevice, ...] = ()
+    fault: DriverFault | None = None
     detail: str = ""
     """The tool's own words for the trouble, or for a GPU that did not answer."""
 
 
-def visible(devices: Sequence[Device], variable: str) -> tuple[Device, ...]:
+def visible(devices: Sequence[GpuDevice], variable: str) -> tuple[GpuDevice, ...]:
     """The devices that `variable`, such as CUDA_VISIBLE_DEVICES, leaves. A bad entry ends the list, as it does in CUDA.
 
     CUDA numbers GPUs fastest first and NVML by bus. Where they may differ, a number keeps every GPU.
@@ -45,7 +45,7 @@ def visible(devices: Sequence[Device], variable: str) -> tuple[Device, ...]:
         device.capability.startswith("gfx") for device in devices
     )
     numbers_are_sure = by_bus or len({device.name for device in devices}) == 1
-    chosen: list[Device] = []
+    chosen: list[GpuDevice] = []
     for entry in map(str.strip, setting.split(",")):
         named = _named(entry, devices)
         if not named:
@@ -59,7 +59,7 @@ def amd_variables() -> tuple[str, str]:
     return "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else CUDA_VARIABLE
 
 
-def _named(entry: str, devices: Sequence[Device]) -> list[Device]:
+def _named(entry: str, devices: Sequence[GpuDevice]) -> list[GpuDevice]:
     if entry.isdecimal() and len(entry) < 5:
         return list(devices[int(entry) : int(entry) + 1])
     if not entry.startswith(("GPU-", "MIG-")):

@@ -82,7 +82,7 @@ def _check(inventory: Inventory, target: Target, matrix: Matrix) -> Verdict:
 
     def settled_by_the_files(finding: Finding) -> bool:
         names = finding.packages
-        return finding.undecided and names[1:] == (TORCH,) and names[0] in inventory.binaries
+        return finding.is_unknown and names[1:] == (TORCH,) and names[0] in inventory.binaries
 
     return replace(verdict, findings=tuple(found for found in verdict.findings if not settled_by_the_files(found)))
 
@@ -139,5 +139,5 @@ def _mend_packages(
 def _concluded(verdict: Verdict, findings: list[Finding]) -> Verdict:
     if errors_in(findings):
         return replace(verdict, verdict="broken", findings=by_severity(it for it in findings if not it.missing))
-    undecided = any(finding.undecided for finding in findings)
-    return replace(verdict, verdict="unknown" if undecided else "works", findings=by_severity(findings))
+    unknown = any(finding.is_unknown for finding in findings)
+    return replace(verdict, verdict="unknown" if unknown else "works", findings=by_severity(findings))

@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from envpin.host.probe import ask, children, dotted, path_list, peek
+from envpin.host.probe import list_dir, partial_version, path_list, read_head, run_probe
 from envpin.model import PartialVersion
 from envpin.util.errors import InputError
 
-_QUESTION = "import sys, site; print('\\n'.join([sys.prefix, sys.version.split()[0]] + site.getsitepackages()))"
+_SCRIPT = "import sys, site; print('\\n'.join([sys.prefix, sys.version.split()[0]] + site.getsitepackages()))"
 
 
 class Environment(NamedTuple):
@@ -53,14 +53,14 @@ def _from_files(prefix: Path) -> Environment | None:
     if (prefix / "pyvenv.cfg").is_file():
         return _venv(prefix)
     if (prefix / "conda-meta").is_dir():
-        records = children(prefix / "conda-meta", "python-[0-9]*.json")
+        records = list_dir(prefix / "conda-meta", "python-[0-9]*.json")
         python = _version(records[-1].name.removeprefix("python-")) if records else None
         return _environment(prefix, "conda", python, [*_user_site(python), *_sites(prefix, python)])
     return None
 
 
 def _venv(prefix: Path) -> Environment:
-    pairs = (line.partition("=") for line in peek(prefix / "pyvenv.cfg").splitlines())
+    pairs = (line.partition("=") for line in read_head(prefix / "pyvenv.cfg").splitlines())
     settings = {key.strip().lower(): value.strip() for key, _, value in pairs}
     python = _version(settings.get("version") or settings.get("version_info") or "")
     sites = _sites(prefix, python)
@@ -76,7 +76,7 @@ def _from_program(program: Path) -> Environment | None:
     """`-I -S` keeps the interpreter from running any installed code, such as a .pth file."""
     if environment := _from_files(program.parent.parent):
         return environment
-    reply = ask([str(program), "-I", "-S", "-c", _QUESTION])
+    reply = run_probe([str(program), "-I", "-S", "-c", _SCRIPT])
     lines = reply.text.splitlines()
     if reply.code != 0 or len(lines) < 2:
         return None
@@ -94,13 +94,13 @@ def _environment(prefix: Path, kind: str, python: PartialVersion | None, sites: 
 
 def _version(text: str) -> PartialVersion | None:
     match = re.match(r"\d+\.\d+(\.\d+)?", text)
-    return dotted(match[0]) if match else None
+    return partial_version(match[0]) if match else None
 
 
 def _sites(prefix: Path, python: PartialVersion | None) -> list[Path]:
     name = f"python{python.first(2)}" if python else "python3.*"
     patterns = [f"lib*/{name}/*-packages", f"lib*/{name}t/*-packages", "lib/python3/dist-packages", "Lib/site-packages"]
-    return [site for pattern in patterns for site in children(prefix, pattern)]
+    return [site for pattern in patterns for site in list_dir(prefix, pattern)]
 
 
 def _user_site(python: PartialVersion | None) -> list[Path]:

@@ -34,7 +34,7 @@ _COLLECTIONS = (
     "$LOCALAPPDATA/Programs/Python",
 )
 _INSTALLATIONS = ("$CONDA_PREFIX", "~/*conda*", "~/*forge*", "/opt/conda", "/usr/local", "/usr")
-_QUESTION = (
+_SCRIPT = (
     "import os, sys, sysconfig as c; print(sys.implementation.name, c.get_config_var('Py_GIL_DISABLED') or 0, "
     "'%d.%d.%d' % sys.version_info[:3], int(os.path.exists(os.path.join(c.get_path('include'), 'Python.h'))))"
 )
@@ -53,7 +53,7 @@ class Interpreter(NamedTuple):
 def inspect(path: Path) -> Interpreter | None:
     """None unless it runs and is an ordinary CPython."""
     try:
-        answer = subprocess.run([path, "-I", "-c", _QUESTION], capture_output=True, text=True, timeout=20, check=True)
+        answer = subprocess.run([path, "-I", "-c", _SCRIPT], capture_output=True, text=True, timeout=20, check=True)
         name, free_threaded, version, headers = answer.stdout.split()
     except (OSError, ValueError, subprocess.SubprocessError):
         return None

@@ -11,10 +11,10 @@ from packaging.version import Version
 from envpin.compat.context import TORCH, Context
 from envpin.host.binaries import Binary, read_binaries
 from envpin.host.packages import Installed, parse_version
-from envpin.host.probe import dotted
+from envpin.host.probe import partial_version
 from envpin.model import Build, Level
 from envpin.model.requirements import name_of
-from envpin.solve.readings import readings
+from envpin.solve.matching import matching_builds
 
 
 @dataclass
@@ -60,7 +60,7 @@ def take_inventory(packages: Mapping[str, Installed], context: Context) -> Inven
 
 
 def _nearest(pin: str, context: Context) -> Build | None:
-    builds = readings([Requirement(pin)], context, exact=True)
+    builds = matching_builds([Requirement(pin)], context, exact=True)
     return min(builds, key=lambda build: build.platform == "source", default=None)
 
 
@@ -69,7 +69,7 @@ def _built_version(package: Installed) -> Version:
     stated = parse_version(package.stated("__version__"))
     if package.version.local or not stated:
         return package.version
-    cuda, hip = dotted(package.stated("cuda")), dotted(package.stated("hip").partition("-")[0])
+    cuda, hip = partial_version(package.stated("cuda")), partial_version(package.stated("hip").partition("-")[0])
     tag = stated.local
     if package.name == TORCH and not tag:
         tag = f"cu{str(cuda.first(2)).replace('.', '')}" if cuda else f"rocm{hip.first(2)}" if hip else "cpu"
@@ -124,6 +124,6 @@ def _as_read(
     kernels = [binary for binary in binaries if binary.cubin and "torch_cuda" in binary.path.name]
     main = max(kernels, key=lambda binary: binary.path.stat().st_size, default=None)
     if main:
-        cuda = dotted(package.stated("cuda")) or build.cuda
+        cuda = partial_version(package.stated("cuda")) or build.cuda
         return replace(build, cuda=cuda, cubin=main.cubin, ptx=main.ptx, ptx_isa=main.ptx_isa)
     return replace(build, cubin=None) if build.cuda else build

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from envpin.host.devices import Device
+from envpin.host.devices import GpuDevice
 from envpin.host.probe import path_list
 from envpin.model import Cause, Finding, PartialVersion
 
@@ -16,7 +16,7 @@ _VERSIONED = re.compile(r"libcuda\.so\.([0-9]{3}(?:\.[0-9]{1,3}){1,2})")
 _SOURCE = "https://docs.nvidia.com/deploy/cuda-compatibility/forward-compatibility.html"
 
 
-def libcuda_findings(driver: PartialVersion, devices: Sequence[Device]) -> Iterator[Finding]:
+def libcuda_findings(driver: PartialVersion, devices: Sequence[GpuDevice]) -> Iterator[Finding]:
     directory = next((place for place in path_list("LD_LIBRARY_PATH") if os.path.isfile(place / _NAME)), None)
     if directory is None:
         return

@@ -12,7 +12,7 @@ from envpin.compat.context import TORCH
 from envpin.host.binaries import Binary, exported
 from envpin.host.environment import Environment
 from envpin.host.packages import Installed
-from envpin.host.probe import children, dotted, path_list, peek
+from envpin.host.probe import list_dir, partial_version, path_list, read_head
 from envpin.model import Cause, Finding
 
 _NVIDIA_LIBRARY = re.compile(
@@ -26,7 +26,7 @@ def wheel_libraries(packages: Mapping[str, Installed], environment: Environment)
     """NVIDIA's libraries that the environment's wheels bring, by file name."""
     patterns = ("nvidia/*/lib/lib*", "cusparselt/lib/lib*", f"{TORCH}/lib/lib*" if TORCH in packages else "")
     paths = (
-        path for site in environment.sites for pattern in filter(None, patterns) for path in children(site, pattern)
+        path for site in environment.sites for pattern in filter(None, patterns) for path in list_dir(site, pattern)
     )
     return {path.name: path for path in paths if _NVIDIA_LIBRARY.match(path.name)}
 
@@ -51,8 +51,8 @@ def _same(first: Path, second: Path) -> bool:
 def _older(other: Path, own: Path, packages: Mapping[str, Installed]) -> str:
     """What shows `other` to be older than the wheel's copy, if anything does."""
     owners = (package for name, package in packages.items() if name.startswith("nvidia-") and own in package.binaries)
-    ours = next((dotted(package.version.base_version) for package in owners), None)
-    theirs = dotted(other.resolve().name.partition(".so.")[2])
+    ours = next((partial_version(package.version.base_version) for package in owners), None)
+    theirs = partial_version(other.resolve().name.partition(".so.")[2])
     if ours and theirs and theirs.major == ours.major and theirs.first(2).below(ours):
         return f"{theirs}, against the wheel's {ours}"
     offered = exported(other)
@@ -75,12 +75,12 @@ def missing_libraries(
     wanted = [name for name in binary.needed if _NVIDIA_LIBRARY.match(name) and name not in provided]
     if not wanted:
         return
-    configured = (line for file in children(root / "etc/ld.so.conf.d") for line in peek(file).split())
+    configured = (line for file in list_dir(root / "etc/ld.so.conf.d") for line in read_head(file).split())
     places = [
         *path_list("LD_LIBRARY_PATH"),
         environment.prefix / "lib",
         *(Path(line) for line in configured if line.startswith("/")),
-        *(place for pattern in _SYSTEM_DIRECTORIES for place in children(root, pattern)),
+        *(place for pattern in _SYSTEM_DIRECTORIES for place in list_dir(root, pattern)),
     ]
     if absent := [name for name in wanted if not any(os.path.exists(place / name) for place in places)]:
         message = f"{binary.path.name} of {owner} needs {', '.join(absent)}, which no wheel or system directory has"

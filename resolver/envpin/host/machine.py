@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from envpin.host.amd import survey_amd
-from envpin.host.devices import CUDA_VARIABLE, Device, Survey, amd_variables, visible
+from envpin.host.amd import detect_amd
+from envpin.host.devices import CUDA_VARIABLE, GpuDevice, GpuReport, amd_variables, visible
 from envpin.host.environment import Environment, find_environment
-from envpin.host.nvidia import survey_nvidia
+from envpin.host.nvidia import detect_nvidia
 from envpin.host.system import System, detect_system
 from envpin.host.toolchain import Tool, find_tools
 from envpin.matrix.store import Matrix
@@ -24,16 +24,16 @@ ROOT = Path("/")
 @dataclass(frozen=True)
 class Machine:
     system: System
-    nvidia: Survey
-    amd: Survey
+    nvidia: GpuReport
+    amd: GpuReport
     tools: tuple[Tool, ...]
 
     @property
-    def all_devices(self) -> tuple[Device, ...]:
+    def all_devices(self) -> tuple[GpuDevice, ...]:
         return (*self.nvidia.devices, *self.amd.devices)
 
     @property
-    def devices(self) -> tuple[Device, ...]:
+    def devices(self) -> tuple[GpuDevice, ...]:
         """The GPUs that a program will see. NVIDIA's come first, since AMD's is often only the CPU's own graphics."""
         if self.nvidia.devices:
             return visible(self.nvidia.devices, CUDA_VARIABLE)
@@ -67,7 +67,7 @@ class Machine:
 def detect_machine(environment: Environment, *, every_tool: bool = False) -> Machine:
     prefix = None if environment.kind == "system" else environment.prefix
     with ThreadPoolExecutor(2) as pool:
-        nvidia, amd = pool.submit(survey_nvidia), pool.submit(survey_amd, ROOT)
+        nvidia, amd = pool.submit(detect_nvidia), pool.submit(detect_amd, ROOT)
         tools = find_tools(ROOT, prefix, every=every_tool)
         return Machine(detect_system(ROOT), nvidia.result(), amd.result(), tools)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from envpin.compat.context import undecided
+from envpin.compat.context import unknown
 from envpin.host.devices import CUDA_VARIABLE, amd_variables
 from envpin.host.libcuda import libcuda_findings
 from envpin.host.machine import Machine, identify
@@ -19,36 +19,36 @@ _MANUAL = "https://docs.nvidia.com/deploy/nvidia-smi"
 
 def machine_findings(machine: Machine, matrix: Matrix, *, needs_gpu: bool) -> Iterator[Finding]:
     """`needs_gpu`: the environment holds a GPU build. Without one, a machine with no GPU is nothing wrong."""
-    survey = machine.nvidia
-    if not survey.devices and not machine.devices and not (machine.amd.devices and not machine.system.nvidia_on_bus):
-        expected = needs_gpu or machine.system.nvidia_on_bus or survey.trouble != "absent"
+    report = machine.nvidia
+    if not report.devices and not machine.devices and not (machine.amd.devices and not machine.system.nvidia_on_bus):
+        expected = needs_gpu or machine.system.nvidia_on_bus or report.fault != "absent"
         yield _driver_finding(machine, "error" if expected else "warning")
     elif not machine.devices:
         yield _hidden(machine)
-    if survey.devices and survey.detail:
-        message = f"not every GPU answers: {survey.detail}"
+    if report.devices and report.detail:
+        message = f"not every GPU answers: {report.detail}"
         yield Finding(Cause.HARDWARE_FAULT, "warning", message, "Look for Xid lines in `dmesg`, and reboot.", _MANUAL)
     yield from _about_devices(machine, matrix)
-    if survey.driver and machine.devices:
-        yield from libcuda_findings(survey.driver, machine.devices)
+    if report.driver and machine.devices:
+        yield from libcuda_findings(report.driver, machine.devices)
     if cuda_home() and not any(tool.kind == "nvcc" and tool.chosen for tool in machine.tools):
         message = f"CUDA_HOME is {cuda_home()}, which holds no working bin/nvcc, so extensions cannot be built"
         yield Finding(Cause.TOOLCHAIN_MISSING, "warning", message, "Unset it, or point it at a CUDA toolkit.")
 
 
 def _driver_finding(machine: Machine, severity: Severity) -> Finding:
-    survey, system = machine.nvidia, machine.system
-    said = f' ({survey.tool} says "{survey.detail}")' if survey.detail and survey.trouble != "absent" else ""
-    if survey.trouble == "timeout":
-        message = f"{survey.tool} gave no answer in {timeout():g} s: the driver hangs, or is slow to start"
+    report, system = machine.nvidia, machine.system
+    said = f' ({report.tool} says "{report.detail}")' if report.detail and report.fault != "absent" else ""
+    if report.fault == "timeout":
+        message = f"{report.tool} gave no answer in {timeout():g} s: the driver hangs, or is slow to start"
         fix = "Look for Xid lines in `dmesg`, and reboot. If it is only slow, raise ENVPIN_PROBE_TIMEOUT."
-    elif survey.trouble == "mismatch":
+    elif report.fault == "mismatch":
         loaded = f" {system.kernel_module}" if system.kernel_module else ""
         message = f"driver/library version mismatch: the libraries are not those of the loaded module{loaded}{said}"
         fix = "Reboot, so that the updated kernel module is loaded."
-    elif survey.trouble == "denied":
+    elif report.fault == "denied":
         message, fix = f"access to the GPU is denied{said}", "Check the permissions of /dev/nvidia*, or ask for a GPU."
-    elif survey.trouble == "failed":
+    elif report.fault == "failed":
         message, fix = f"the NVIDIA driver shows no GPU{said}", _how_to_get_a_driver(machine)
     else:
         hardware = "an NVIDIA GPU is on the bus, but " if system.nvidia_on_bus else ""
@@ -85,4 +85,4 @@ def _about_devices(machine: Machine, matrix: Matrix) -> Iterator[Finding]:
             yield Finding(Cause.DRIVER_NOT_LOADED, "error" if unusable else "warning", message, fix, _MANUAL)
         if not identify(device.name, device.capability, matrix):
             message = f"the matrix lacks the {device.name}, and this driver does not report its compute capability"
-            yield undecided(message, "Pass it, as in --gpu sm_75.")
+            yield unknown(message, "Pass it, as in --gpu sm_75.")

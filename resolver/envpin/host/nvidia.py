@@ -10,12 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from envpin.host import smi_text
-from envpin.host.devices import Device, Survey, Trouble
-from envpin.host.probe import Reply, ask, dotted
+from envpin.host.devices import DriverFault, GpuDevice, GpuReport
+from envpin.host.probe import ProbeResult, partial_version, run_probe
 
 # nvmlReturn_t. nvidia-smi passes these on as its exit code, but its words are read first.
-_TROUBLES: dict[int, Trouble] = {4: "denied", 9: "not-loaded", 12: "absent", 17: "denied", 18: "mismatch"}
-_SMI_WORDS: dict[str, Trouble] = {
+_FAULTS: dict[int, DriverFault] = {4: "denied", 9: "not-loaded", 12: "absent", 17: "denied", 18: "mismatch"}
+_SMI_WORDS: dict[str, DriverFault] = {
     "version mismatch": "mismatch",
     "couldn't communicate": "not-loaded",
     "driver not loaded": "not-loaded",
@@ -26,37 +26,37 @@ _SMI_WORDS: dict[str, Trouble] = {
 _FIELDS = ["index", "name", "driver_version", "compute_cap"]
 
 
-def survey_nvidia() -> Survey:
-    nvml = ask_nvml()
-    if nvml.devices or nvml.trouble == "timeout":
+def detect_nvidia() -> GpuReport:
+    nvml = query_nvml()
+    if nvml.devices or nvml.fault == "timeout":
         return nvml
-    smi = ask_smi()
-    return smi if smi.devices or nvml.trouble == "absent" else nvml
+    smi = query_smi()
+    return smi if smi.devices or nvml.fault == "absent" else nvml
 
 
-def ask_nvml() -> Survey:
+def query_nvml() -> GpuReport:
     module = find_spec("pynvml")
     if not module or not module.origin:
-        return Survey("NVML", trouble="absent")
+        return GpuReport("NVML", fault="absent")
     script = Path(__file__).with_name("nvml_query.py")
-    reply = ask([sys.executable, "-I", "-S", str(script), os.path.dirname(module.origin)])
+    reply = run_probe([sys.executable, "-I", "-S", str(script), os.path.dirname(module.origin)])
     if reply.code is None:
-        return Survey("NVML", trouble="timeout")
+        return GpuReport("NVML", fault="timeout")
     try:
         answer = json.loads(reply.text.strip().rpartition("\n")[2])
     except ValueError:
-        return Survey("NVML", trouble="failed", detail=f"the query ended with status {reply.code}")
+        return GpuReport("NVML", fault="failed", detail=f"the query ended with status {reply.code}")
     if "error" in answer:
-        return Survey("NVML", trouble=_TROUBLES.get(answer["code"], "failed"), detail=answer["error"])
+        return GpuReport("NVML", fault=_FAULTS.get(answer["code"], "failed"), detail=answer["error"])
     devices = tuple(
-        Device(
+        GpuDevice(
             row["index"], row["name"], row["capability"], row["uuid"], None if row["mig"] is None else (*row["mig"],)
         )
         for row in answer["devices"]
         if "error" not in row
     )
     lost = "; ".join(row["error"] for row in answer["devices"] if "error" in row)
-    return Survey("NVML", dotted(answer["driver"]), devices, None if devices else "failed", lost)
+    return GpuReport("NVML", partial_version(answer["driver"]), devices, None if devices else "failed", lost)
 
 
 def _find_smi() -> str | None:
@@ -65,30 +65,32 @@ def _find_smi() -> str | None:
     return shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(elsewhere))
 
 
-def ask_smi() -> Survey:
+def query_smi() -> GpuReport:
     program = _find_smi()
     if not program:
-        return Survey("nvidia-smi", trouble="absent")
+        return GpuReport("nvidia-smi", fault="absent")
     # Driver 470 rejects compute_cap, and some wrappers offer the table alone.
     for fields in (_FIELDS, _FIELDS[:-1], None):
-        reply = ask([program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"] if fields else [program])
+        reply = run_probe(
+            [program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"] if fields else [program]
+        )
         if reply.code is None:
-            return Survey("nvidia-smi", trouble="timeout")
+            return GpuReport("nvidia-smi", fault="timeout")
         driver, devices = smi_text.parse_csv(reply.text, fields) if fields else smi_text.parse_table(reply.text)
         if devices:
-            return Survey("nvidia-smi", driver, _with_listing(program, devices))
-        if trouble := _trouble(reply):
+            return GpuReport("nvidia-smi", driver, _with_listing(program, devices))
+        if fault := _fault(reply):
             break
     detail = " ".join(reply.text.split())[:200]
-    return Survey("nvidia-smi", trouble=trouble or "failed", detail=detail)
+    return GpuReport("nvidia-smi", fault=fault or "failed", detail=detail)
 
 
-def _trouble(reply: Reply) -> Trouble | None:
+def _fault(reply: ProbeResult) -> DriverFault | None:
     said = reply.text.lower()
-    return next((kind for words, kind in _SMI_WORDS.items() if words in said), _TROUBLES.get(reply.code or 0))
+    return next((kind for words, kind in _SMI_WORDS.items() if words in said), _FAULTS.get(reply.code or 0))
 
 
-def _with_listing(program: str, devices: list[Device]) -> tuple[Device, ...]:
+def _with_listing(program: str, devices: list[GpuDevice]) -> tuple[GpuDevice, ...]:
     """Add the UUIDs, the MIG instances and the uncut names."""
-    listed = {device.number: device for device in smi_text.parse_list(ask([program, "-L"]).text)}
+    listed = {device.number: device for device in smi_text.parse_list(run_probe([program, "-L"]).text)}
     return tuple(listed.get(device.number, device)._replace(capability=device.capability) for device in devices)

@@ -15,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from envpin.host.environment import Environment
-from envpin.host.probe import children, peek
+from envpin.host.probe import list_dir, read_head
 from envpin.model.requirements import name_of
 
 BINARY = re.compile(r"\.(?:so(?:\.[\d.]+)?|pyd|dll)$")
@@ -35,7 +35,7 @@ class Installed:
     def origin(self) -> dict[str, object]:
         """PEP 610's record of a package that did not come from an index."""
         try:
-            record = json.loads(peek(self.info / "direct_url.json") or "{}")
+            record = json.loads(read_head(self.info / "direct_url.json") or "{}")
         except (ValueError, RecursionError):
             return {}
         return record if isinstance(record, dict) else {}
@@ -52,7 +52,7 @@ class Installed:
     @cached_property
     def from_conda(self) -> bool:
         records = self.site.parent.parent / "conda-meta", self.site.parent.parent.parent / "conda-meta"
-        installer = peek(self.info / "INSTALLER").strip()
+        installer = read_head(self.info / "INSTALLER").strip()
         return installer == "conda" or (not installer and any(map(os.path.isdir, records)))
 
     @property
@@ -62,13 +62,13 @@ class Installed:
 
     @cached_property
     def requires(self) -> tuple[str, ...]:
-        headers = peek(self.info / "METADATA").partition("\n\n")[0]
+        headers = read_head(self.info / "METADATA").partition("\n\n")[0]
         return tuple(filter(_is_requirement, re.findall(r"(?m)^Requires-Dist: *(.+)$", headers)))
 
     @cached_property
     def recorded_binaries(self) -> dict[str, str]:
         """Shared libraries by their path below site-packages, each with its recorded hash."""
-        lines = (line for line in peek(self.info / "RECORD", _MAX_RECORD).split("\n") if len(line) < 4096)
+        lines = (line for line in read_head(self.info / "RECORD", _MAX_RECORD).split("\n") if len(line) < 4096)
         rows = (next(csv.reader([line.replace("\0", "")])) for line in lines if _RECORDED_BINARY.search(line))
         return {row[0]: row[1] for row in rows if len(row) > 1 and BINARY.search(row[0])}
 
@@ -78,12 +78,12 @@ class Installed:
             return list(binaries_under(self.tree))
         if (self.info / "RECORD").exists():
             return [self.site / name for name in self.recorded_binaries]
-        modules = peek(self.info / "top_level.txt").split() or [self.name.replace("-", "_")]
+        modules = read_head(self.info / "top_level.txt").split() or [self.name.replace("-", "_")]
         return [path for module in modules if module.isidentifier() for path in binaries_under(self.site / module)]
 
     def stated(self, variable: str) -> str:
         """A string constant of its version.py, where torch and its companions record how they were built."""
-        source = peek((self.tree or self.site) / self.name.replace("-", "_") / "version.py")
+        source = read_head((self.tree or self.site) / self.name.replace("-", "_") / "version.py")
         match = re.search(rf"(?m)^{variable}\b[^=\n]*= *['\"]([^'\"\n]*)", source)
         return match[1] if match else ""
 
@@ -122,21 +122,21 @@ def installed_packages(environment: Environment) -> dict[str, Installed]:
 
 
 def _in_site(site: Path) -> Iterator[Installed]:
-    for entry in children(site):
+    for entry in list_dir(site):
         if entry.suffix in (".dist-info", ".egg-info") and not entry.name.startswith("~"):
             yield from _distribution(entry, None)
         elif entry.suffix == ".egg" and (entry / "EGG-INFO").is_dir():
             yield from _distribution(entry / "EGG-INFO", entry)
         elif entry.suffix == ".egg-link":
-            tree = site / peek(entry).partition("\n")[0].strip()
-            yield from (package for info in children(tree, "*.egg-info") for package in _distribution(info, tree))
+            tree = site / read_head(entry).partition("\n")[0].strip()
+            yield from (package for info in list_dir(tree, "*.egg-info") for package in _distribution(info, tree))
 
 
 def _distribution(info: Path, tree: Path | None) -> Iterator[Installed]:
     name, _, written = info.stem.partition("-")
     version = parse_version(written) if info.suffix == ".dist-info" else None
     if version is None:
-        headers = peek(info / "METADATA", 4096) or peek(info / "PKG-INFO", 4096) or peek(info, 4096)
+        headers = read_head(info / "METADATA", 4096) or read_head(info / "PKG-INFO", 4096) or read_head(info, 4096)
         fields = dict(reversed(re.findall(r"(?m)^(Name|Version): *(\S+)", headers)))
         name, version = fields.get("Name", name), parse_version(fields.get("Version", ""))
     if version and name[:1].isalnum():

@@ -20,7 +20,7 @@ DEFAULT_TIMEOUT = 5.0
 _MAX_OUTPUT = 1_000_000
 
 
-class Reply(NamedTuple):
+class ProbeResult(NamedTuple):
     code: int | None
     """`None` if the program gave no answer in time."""
     text: str
@@ -35,7 +35,7 @@ def timeout() -> float:
     raise InputError(f"ENVPIN_PROBE_TIMEOUT is {text!r}", "Set it to a number of seconds, up to 3600.")
 
 
-def ask(command: Sequence[str]) -> Reply:
+def run_probe(command: Sequence[str]) -> ProbeResult:
     """Run `command`. A process stuck in the GPU driver survives even SIGKILL, so it is never waited for."""
     seconds = timeout()
     try:
@@ -48,23 +48,23 @@ def ask(command: Sequence[str]) -> Reply:
             start_new_session=True,
         )
     except OSError as error:
-        return Reply(127, str(error))
-    replies: list[Reply] = []
+        return ProbeResult(127, str(error))
+    replies: list[ProbeResult] = []
     reader = threading.Thread(target=lambda: replies.append(_collect(process)), daemon=True)
     reader.start()
     try:
         reader.join(seconds)
-        return replies[0] if replies else Reply(None, "")
+        return replies[0] if replies else ProbeResult(None, "")
     finally:
         if not replies:
             _kill(process)
 
 
-def _collect(process: subprocess.Popen[bytes]) -> Reply:
+def _collect(process: subprocess.Popen[bytes]) -> ProbeResult:
     assert process.stdout is not None
     with process.stdout:
         output = process.stdout.read(_MAX_OUTPUT)
-    return Reply(process.wait(), decode(output))
+    return ProbeResult(process.wait(), decode(output))
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
@@ -75,7 +75,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def peek(path: Path, limit: int = _MAX_OUTPUT) -> str:
+def read_head(path: Path, limit: int = _MAX_OUTPUT) -> str:
     """The start of a file, or nothing if it cannot be read."""
     try:
         if not path.is_file():
@@ -86,7 +86,7 @@ def peek(path: Path, limit: int = _MAX_OUTPUT) -> str:
         return ""
 
 
-def children(directory: Path, pattern: str = "*") -> list[Path]:
+def list_dir(directory: Path, pattern: str = "*") -> list[Path]:
     try:
         return sorted(directory.glob(pattern))
     except OSError:
@@ -97,7 +97,7 @@ def path_list(variable: str) -> list[Path]:
     return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
 
 
-def dotted(text: str | None) -> PartialVersion | None:
+def partial_version(text: str | None) -> PartialVersion | None:
     """A version, or `None` for anything else, such as nvidia-smi's `[N/A]`."""
     try:
         return PartialVersion.parse(text.strip()) if text else None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from envpin.host.devices import Device
-from envpin.host.probe import dotted
+from envpin.host.devices import GpuDevice
+from envpin.host.probe import partial_version
 from envpin.model import PartialVersion
 
 # The number after "NVIDIA-SMI" is the tool's own, and can differ from the driver's. Branch 610 renamed the label.
@@ -20,7 +20,7 @@ _INDEX = re.compile(r"[0-9]{1,4}")
 _CAPABILITY = re.compile(r"\d{1,2}\.\d")
 
 
-def parse_csv(text: str, fields: list[str]) -> tuple[PartialVersion | None, list[Device]]:
+def parse_csv(text: str, fields: list[str]) -> tuple[PartialVersion | None, list[GpuDevice]]:
     """`--query-gpu=FIELDS --format=csv,noheader`. Warnings may stand between the rows."""
     driver, devices = None, []
     for line in text.splitlines():
@@ -31,25 +31,25 @@ def parse_csv(text: str, fields: list[str]) -> tuple[PartialVersion | None, list
         if _INDEX.fullmatch(row["index"]) and not row["name"].startswith("["):
             capability = row.get("compute_cap", "")
             devices.append(
-                Device(int(row["index"]), row["name"], capability if _CAPABILITY.fullmatch(capability) else "")
+                GpuDevice(int(row["index"]), row["name"], capability if _CAPABILITY.fullmatch(capability) else "")
             )
-            driver = driver or dotted(row["driver_version"])
+            driver = driver or partial_version(row["driver_version"])
     return driver, devices
 
 
-def parse_table(text: str) -> tuple[PartialVersion | None, list[Device]]:
+def parse_table(text: str) -> tuple[PartialVersion | None, list[GpuDevice]]:
     """Plain `nvidia-smi`. It cuts long names short."""
     driver = DRIVER.search(text)
-    devices = [Device(int(number), name) for number, name in TABLE_ROW.findall(text)]
-    return dotted(driver[1]) if driver else None, devices
+    devices = [GpuDevice(int(number), name) for number, name in TABLE_ROW.findall(text)]
+    return partial_version(driver[1]) if driver else None, devices
 
 
-def parse_list(text: str) -> list[Device]:
+def parse_list(text: str) -> list[GpuDevice]:
     """`nvidia-smi -L`, where MIG instances follow their GPU."""
-    devices: list[Device] = []
+    devices: list[GpuDevice] = []
     for line in map(str.strip, text.splitlines()):
         if gpu := _LISTED_GPU.match(line):
-            devices.append(Device(int(gpu[1]), gpu[2], uuid=gpu[3]))
+            devices.append(GpuDevice(int(gpu[1]), gpu[2], uuid=gpu[3]))
         elif devices and (instance := _LISTED_MIG.match(line)):
             devices[-1] = devices[-1]._replace(mig=(*(devices[-1].mig or ()), instance[1]))
     return devices

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from envpin.host.probe import children, dotted, peek
+from envpin.host.probe import list_dir, partial_version, read_head
 from envpin.model import PartialVersion
 
 _NVIDIA_PCI_VENDOR = "0x10de"
@@ -28,8 +28,10 @@ class System(NamedTuple):
 def detect_system(root: Path) -> System:
     if sys.platform in ("win32", "darwin"):
         return System("windows" if sys.platform == "win32" else "macos")
-    module = re.search(r" (\d{3}\.\d+(?:\.\d+)?) ", peek(root / "proc/driver/nvidia/version"))
-    return System(_linux(root), _glibc(), _container(root), dotted(module[1]) if module else None, _on_bus(root))
+    module = re.search(r" (\d{3}\.\d+(?:\.\d+)?) ", read_head(root / "proc/driver/nvidia/version"))
+    return System(
+        _linux(root), _glibc(), _container(root), partial_version(module[1]) if module else None, _on_bus(root)
+    )
 
 
 def _linux(root: Path) -> str | None:
@@ -37,12 +39,12 @@ def _linux(root: Path) -> str | None:
         return "linux-aarch64"
     if platform.machine() != "x86_64":
         return None
-    return "wsl" if "microsoft" in peek(root / "proc/sys/kernel/osrelease").lower() else "linux"
+    return "wsl" if "microsoft" in read_head(root / "proc/sys/kernel/osrelease").lower() else "linux"
 
 
 def _glibc() -> PartialVersion | None:
     try:
-        return dotted((os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2])
+        return partial_version((os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2])
     except (ValueError, OSError):
         return None
 
@@ -59,6 +61,7 @@ def _container(root: Path) -> str:
 
 def _on_bus(root: Path) -> bool:
     return any(
-        peek(device / "vendor").strip() == _NVIDIA_PCI_VENDOR and peek(device / "class").startswith(_DISPLAY_PCI_CLASS)
-        for device in children(root / "sys/bus/pci/devices")
+        read_head(device / "vendor").strip() == _NVIDIA_PCI_VENDOR
+        and read_head(device / "class").startswith(_DISPLAY_PCI_CLASS)
+        for device in list_dir(root / "sys/bus/pci/devices")
     )

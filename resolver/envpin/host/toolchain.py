@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from envpin.host.probe import ask, children, dotted, path_list
+from envpin.host.probe import list_dir, partial_version, path_list, run_probe
 from envpin.model import PartialVersion
 
 _COMPILER_NAME = re.compile(r"(?:[\w-]+-conda-linux-gnu-)?(?:g\+\+|clang\+\+)(?:-\d+)?|cl\.exe")
@@ -34,7 +34,7 @@ class Tool(NamedTuple):
 
 def parse_banner(text: str) -> tuple[str, PartialVersion] | None:
     for kind, pattern in _BANNERS:
-        if (match := pattern.search(text)) and (version := dotted("".join(match.groups()))):
+        if (match := pattern.search(text)) and (version := partial_version("".join(match.groups()))):
             return kind, version
     return None
 
@@ -48,7 +48,7 @@ def find_tools(root: Path, prefix: Path | None, *, every: bool) -> tuple[Tool, .
     for path in (*chosen, *others):
         distinct.setdefault(os.path.realpath(path), path)
     with ThreadPoolExecutor(8) as pool:
-        banners = list(pool.map(lambda path: parse_banner(ask([path, "--version"]).text), distinct.values()))
+        banners = list(pool.map(lambda path: parse_banner(run_probe([path, "--version"]).text), distinct.values()))
     found = zip(distinct.values(), banners, strict=True)
     return tuple(Tool(*banner, path, path in chosen) for path, banner in found if banner)
 
@@ -79,10 +79,14 @@ def _chosen_compiler(search: list[Path]) -> str | None:
 
 
 def _all_nvcc(root: Path, prefix: Path | None, search: list[Path]) -> list[str]:
-    directories = [*search, *children(root / "usr/local", "cuda*/bin"), *children(root / "opt", "cuda*/bin")]
+    directories = [
+        *search,
+        *list_dir(root / "usr/local", "cuda*/bin"),
+        *list_dir(root / "opt", "cuda*/bin"),
+    ]
     directories += [Path(value, "bin") for name, value in os.environ.items() if name.startswith("CUDA_PATH_V")]
     if prefix:
-        directories += children(prefix, "lib/python*/site-packages/nvidia/*/bin")
+        directories += list_dir(prefix, "lib/python*/site-packages/nvidia/*/bin")
     return [path for directory in directories if (path := _which("nvcc", [directory]))]
 
 
@@ -92,6 +96,6 @@ def _all_compilers(search: list[Path]) -> list[str]:
     return [
         str(path)
         for directory in local
-        for path in children(directory, "cl.exe" if os.name == "nt" else "*++*")
+        for path in list_dir(directory, "cl.exe" if os.name == "nt" else "*++*")
         if _COMPILER_NAME.fullmatch(path.name)
     ]

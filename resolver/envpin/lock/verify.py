@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from envpin.compat.context import undecided
+from envpin.compat.context import unknown
 from envpin.compat.records import evidence_level
 from envpin.lock.request import LOCAL_EXTENSION
 from envpin.lockfile.model import LockedPackage
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Cause, Finding, Stack, Target, Verdict
 from envpin.solve.check import check
-from envpin.solve.readings import TORCH_IN_TAG
+from envpin.solve.matching import TORCH_IN_TAG
 
 _STATED_BY_THE_LOCK = ("driver", "nvcc", "gcc", "msvc", "glibc")
 
@@ -43,7 +43,7 @@ def verify(
         build = verdict.stack.get(package.name) if verdict.stack and (package.index or package.direct) else None
         if build and build.index == PYPI and build.confirmed and _is_gpu_code(build, matrix):
             message = f"{build} does not come from PyPI, and only PyPI's build of it was judged"
-            findings.append(undecided(message, "Run `envpin smoke` in the environment.", build))
+            findings.append(unknown(message, "Run `envpin smoke` in the environment.", build))
     findings += _made_for_another_torch(packages)
     # A release of an ordinary package that the matrix has not read says nothing about the strength of the evidence.
     judged = verdict.stack or Stack(())

@@ -87,8 +87,14 @@ class Finding(NamedTuple):
     """For a note on why a package is not newer: the user's own range, or the matrix's facts."""
 
     @property
-    def undecided(self) -> bool:
+    def is_unknown(self) -> bool:
+        """Whether it turns `works` into `unknown`."""
         return self.cause is Cause.NOT_JUDGED and self.severity != "note"
+
+    @property
+    def undecided(self) -> bool:
+        """`is_unknown`, under the name that programs written for 0.1 use."""
+        return self.is_unknown
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -151,7 +151,7 @@ class Candidates:
 
     def doubts(self, build: Build) -> list[Finding]:
         """What is unknown about the build itself, which no flag would settle."""
-        return [finding for finding in self.judge.check_build(build) if finding.undecided and not finding.missing]
+        return [finding for finding in self.judge.check_build(build) if finding.is_unknown and not finding.missing]
 
     def may_choose(self, name: str, version: str) -> bool:
         """Whether a build with exactly this version has no fault of its own."""

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envpin.compat.bounds import bounds_of
-from envpin.compat.context import Context, describe, needs_flag, undecided
+from envpin.compat.context import Context, describe, needs_flag, unknown
 from envpin.compat.install import INSTALL_CAUSES
 from envpin.compat.records import evidence_level
 from envpin.matrix.store import Matrix
@@ -19,9 +19,9 @@ from envpin.model import Build, Cause, Finding, Stack, Target, Verdict
 from envpin.model.finding import by_severity, errors_in
 from envpin.model.requirements import name_of
 from envpin.solve import notes
+from envpin.solve.matching import platforms_of
 from envpin.solve.order import members
 from envpin.solve.pinned import Pinned
-from envpin.solve.readings import platforms_of
 
 _CHECKED_BY_INSTALLERS = ("glibc",)
 """An installer refuses a wheel for a newer glibc, so not knowing it is an assumption and no doubt."""
@@ -99,7 +99,7 @@ def _outcome(pinned: Pinned) -> _Outcome:
     loose = {name for name, domain in pinned.domains.items() if len(domain) > 1}
     if sound is not None and errors_in(findings) and pinned.may_escape(builds, errors_in(findings)):
         findings = [_possible(finding, "in one reading") for finding in by_severity(findings)]
-        findings.append(undecided("the pins can be read in several ways", "Pin exact versions."))
+        findings.append(unknown("the pins can be read in several ways", "Pin exact versions."))
     findings += pinned.notes
     verdict: Literal["works", "broken", "unknown"] = "broken"
     if errors_in(findings):
@@ -108,7 +108,7 @@ def _outcome(pinned: Pinned) -> _Outcome:
         findings += (doubt for name in sorted(loose) if (doubt := _other_reading(name, builds, pinned)))
         findings += [*_left_out(stack, pinned), *notes.source_builds(stack, pinned.context)]
         findings = [it._replace(severity="note") if it.missing in _CHECKED_BY_INSTALLERS else it for it in findings]
-        verdict = "unknown" if any(finding.undecided for finding in findings) else "works"
+        verdict = "unknown" if any(finding.is_unknown for finding in findings) else "works"
     exists = all(_made_here(build, pinned.context) for build in builds)
     return _Outcome(verdict, pinned.target, stack, by_severity(findings), exists)
 
@@ -137,10 +137,10 @@ def _other_reading(name: str, builds: Sequence[Build], pinned: Pinned) -> Findin
     for finding in chain(own, between, whole):
         if finding.cause in INSTALL_CAUSES and len(finding.packages) > 1:
             continue  # No installer would pick that pair.
-        if finding.severity == "error" or (finding.undecided and not finding.missing):
+        if finding.severity == "error" or (finding.is_unknown and not finding.missing):
             message = f"{name} is not pinned to one build, and not every reading works: {finding.message}"
-            return undecided(message, f"Pin {name} exactly, with its +cuXXX tag if it has one.")
-        if finding.undecided and finding.missing not in _CHECKED_BY_INSTALLERS:
+            return unknown(message, f"Pin {name} exactly, with its +cuXXX tag if it has one.")
+        if finding.is_unknown and finding.missing not in _CHECKED_BY_INSTALLERS:
             return finding
     return None
 
@@ -149,14 +149,14 @@ def _left_out(stack: Stack, pinned: Pinned) -> Iterator[Finding]:
     """What the pins do not say, and an installer would decide."""
     context = pinned.context
     if all(context.package(build).kind == "plain" for build in stack.builds):
-        yield undecided("the set has no GPU package that the matrix knows", "Add its framework, as in torch==2.5.1.")
+        yield unknown("the set has no GPU package that the matrix knows", "Add its framework, as in torch==2.5.1.")
     yield from notes.unjudged_dependencies(stack, context)
     for bound in (bound for build in stack.builds for bound in bounds_of(build, context)):
         name, owner = name_of(bound.requirement.name), bound.owner
         if name in pinned.listed:
             continue
         message = f"{describe(owner)} needs {bound.requirement}, which its metadata does not say"
-        finding = undecided(message, f"Add '{bound.requirement}' to the pins.", owner)
+        finding = unknown(message, f"Add '{bound.requirement}' to the pins.", owner)
         needs = [need for build in stack.builds for need in context.required(build, name)]
         releases = [release for member in members(name, pinned.matrix) for release in member.versions] or [_FAR_FUTURE]
         picked = next((it for it in releases if all(need.specifier.contains(it) for need in needs)), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from envpin.compat.context import Context, undecided
+from envpin.compat.context import Context, unknown
 from envpin.compat.toolchain import makers_wheels, toolchain_for
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, Stack
@@ -23,7 +23,7 @@ def passed_over(names: Iterable[str], matrix: Matrix) -> Iterator[Finding]:
     for name in names:
         if is_gpu_package(name, matrix):
             fix = f"Run `envpin harvest {name} --matrix DIR`, then pass --matrix DIR."
-            yield undecided(f"{name} looks like a GPU package, and the matrix has no facts on this build of it", fix)
+            yield unknown(f"{name} looks like a GPU package, and the matrix has no facts on this build of it", fix)
         else:
             others.append(name)
     if others:
@@ -42,7 +42,7 @@ def unjudged_dependencies(stack: Stack, context: Context) -> Iterator[Finding]:
         if names:
             message = f"{build} also needs {', '.join(names)}, which {'was' if len(names) == 1 else 'were'} not judged"
             known = all(name in context.matrix.names for name in names)
-            yield undecided(message, "Add exact pins." if known else "Run `envpin smoke` in the environment.", build)
+            yield unknown(message, "Add exact pins." if known else "Run `envpin smoke` in the environment.", build)
 
 
 def source_builds(stack: Stack, context: Context) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from math import prod
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from envpin.compat.context import needs_flag, undecided
+from envpin.compat.context import needs_flag, unknown
 from envpin.compat.install import INSTALL_CAUSES
 from envpin.compat.judge import Judge
 from envpin.matrix.package import Package
@@ -18,8 +18,8 @@ from envpin.model import Build, Cause, Finding, Stack, Target
 from envpin.model.finding import errors_in
 from envpin.model.requirements import applies, name_of
 from envpin.solve import notes
+from envpin.solve.matching import matching_builds
 from envpin.solve.order import best_first, display_order, members
-from envpin.solve.readings import readings
 from envpin.solve.search import Search
 
 MAX_READINGS = 200
@@ -47,10 +47,10 @@ class Pinned:
         listed = [name for name in by_name if name not in self.domains]
         for name in listed:
             self._add(name, by_name[name], exact, by_name.keys())
-        unknown = (
+        unlisted = (
             name for name in listed if name not in matrix.names and not matrix.named_in("nvidia_libraries", name)
         )
-        self.notes += notes.passed_over(unknown, matrix)
+        self.notes += notes.passed_over(unlisted, matrix)
         self.implied: set[str] = set()
         if not complete:
             self._imply()
@@ -71,13 +71,13 @@ class Pinned:
         if len(pins) > 1 and SpecifierSet(",".join(str(pin.specifier) for pin in pins)).is_unsatisfiable():
             message = f"the pins {' and '.join(map(str, pins))} contradict each other"
             self.notes.append(Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", message, "Keep one.", packages=(name,)))
-        elif builds := readings(pins, self.context, exact):
+        elif builds := matching_builds(pins, self.context, exact):
             self.domains[name] = self._installable([self._with_listed_extra(build, listed) for build in builds])
             if name not in self.matrix.names and builds[0].variant not in ("", "cpu"):
                 message = f"{builds[0]} has GPU code, and the matrix lacks it"
-                self.notes.append(undecided(message, f"Run `envpin harvest {name} --index URL --matrix DIR`."))
+                self.notes.append(unknown(message, f"Run `envpin harvest {name} --index URL --matrix DIR`."))
         elif any(member.kind != "plain" or member.bounded for member in members(name, self.matrix)):
-            self.notes.append(undecided(f"the matrix has no build for {pins[0]}", f"Pin {name} to a version."))
+            self.notes.append(unknown(f"the matrix has no build for {pins[0]}", f"Pin {name} to a version."))
 
     def _with_listed_extra(self, build: Build, listed: Set[str]) -> Build:
         """A freeze names no extras, so an extra counts as asked for when all that it brings is listed."""
@@ -108,7 +108,7 @@ class Pinned:
     def _implied(self, package: Package, needs: Sequence[Sequence[Requirement]]) -> list[Build]:
         """Any fitting build of a framework, or of what is released with one; another package only if pinned exactly."""
         if package.kind != "framework" and not package.follows:
-            found = readings(needs[0], self.context, exact=True) if len(needs) == 1 else []
+            found = matching_builds(needs[0], self.context, exact=True) if len(needs) == 1 else []
             return found if len({build.version for build in found}) == 1 and found[0].confirmed else []
         spans = {SpecifierSet(",".join(str(need.specifier) for need in each)) for each in needs}
         return [
@@ -124,7 +124,7 @@ class Pinned:
             return []
         findings, package = self.judge.check_build(build), self.context.package(build)
         if not build.confirmed and package.kind == "plain" and not package.bounded:
-            return [finding._replace(severity="note") if finding.undecided else finding for finding in findings]
+            return [finding._replace(severity="note") if finding.is_unknown else finding for finding in findings]
         return findings
 
     def between(self, first: Build, second: Build) -> list[Finding]:

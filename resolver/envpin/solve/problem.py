@@ -19,8 +19,8 @@ from envpin.solve.order import display_order
 from envpin.solve.search import Search
 
 _SHUNNED: tuple[Callable[[Finding], bool], ...] = (
-    lambda finding: finding.avoided or (finding.undecided and not finding.missing and len(finding.packages) > 1),
-    lambda finding: finding.avoided and not finding.undecided,
+    lambda finding: finding.avoided or (finding.is_unknown and not finding.missing and len(finding.packages) > 1),
+    lambda finding: finding.avoided and not finding.is_unknown,
     lambda finding: False,
 )
 """The warnings that rule a build out, on each try: doubts are accepted first, and known limits last."""

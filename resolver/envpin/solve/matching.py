@@ -31,7 +31,7 @@ def platforms_of(target: Target) -> list[str]:
     return ["linux", "linux-aarch64"] if linux_only else ["linux", "windows", "linux-aarch64"]
 
 
-def readings(pins: Sequence[Requirement], context: Context, exact: bool) -> list[Build]:
+def matching_builds(pins: Sequence[Requirement], context: Context, exact: bool) -> list[Build]:
     """The builds that all the pins of one package can mean, best first; a stand-in if the matrix has none."""
     name, matrix = name_of(pins[0].name), context.matrix
     specifier = SpecifierSet(",".join(str(pin.specifier) for pin in pins))
