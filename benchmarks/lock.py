@@ -14,7 +14,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envpin.index.config import configured_indexes
+from envpin.index.settings import read_settings
 
 TARGET = 1.5
 CASES = {
@@ -36,8 +36,8 @@ def seconds(command, folder):
 def measure(requirements, runs):
     """The median time of each tool. They take turns, and the first turn only warms the caches."""
     uv = [find_uv_bin(), "pip", "compile", "requirements.txt", "--generate-hashes", "--python-version", "3.11"]
-    if index := next(filter(None, configured_indexes()), None):
-        uv += ["--default-index", index]
+    if index := read_settings().default:
+        uv += ["--default-index", index.url]
     envpin = [sys.executable, "-m", "envpin", "lock", "--gpu", "a100", "--driver", "535", "--python", "3.11"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "requirements.txt").write_text("\n".join(requirements.split()))

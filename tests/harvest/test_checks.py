@@ -1,7 +1,7 @@
 import pytest
 
-from envpin.binary.reader import CorruptError
 from envpin.harvest.checks import import_checks
+from envpin.util.errors import CorruptError
 
 MODULES = {"mmcv": "mmcv mmcv-full", "numpy": "numpy", "torch": "torch"}
 CASES = {

@@ -10,8 +10,8 @@ import pytest
 from envpin.binary import fatbin
 from envpin.binary.elf import Elf, Symbols
 from envpin.binary.pe import Pe
-from envpin.binary.reader import CorruptError
 from envpin.binary.symbols import is_torch_symbol, uses_cxx11_abi
+from envpin.util.errors import CorruptError
 from harvest import made
 
 

@@ -14,7 +14,8 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
-from envpin.binary.reader import MAX_TABLE_BYTES, CorruptError, Reader, Span, c_string
+from envpin.binary.reader import MAX_TABLE_BYTES, Reader, Span, c_string
+from envpin.util.errors import CorruptError
 
 MAGIC = b"\x7fELF"
 

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from envpin.binary.reader import CorruptError, Reader, Span
+from envpin.binary.reader import Reader, Span
+from envpin.util.errors import CorruptError
 
 MIN_SHARE = 0.25
 """Below this share of the best-served architecture's containers, an architecture has only a handful."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 from typing import IO
 
-from envpin.binary.reader import CorruptError, Reader, Span, c_string
+from envpin.binary.reader import Reader, Span, c_string
+from envpin.util.errors import CorruptError
 
 MAGIC = b"MZ"
 

@@ -6,11 +6,9 @@ import os
 import struct
 from typing import IO, Any, NamedTuple
 
+from envpin.util.errors import CorruptError
+
 MAX_TABLE_BYTES = 128 << 20
-
-
-class CorruptError(ValueError):
-    """A file does not hold what its format promises."""
 
 
 class Span(NamedTuple):

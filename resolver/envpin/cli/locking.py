@@ -124,7 +124,7 @@ def _with_settings(given: Namespace) -> tuple[Namespace, Path]:
 def _recorded(out: Path) -> dict[str, Any]:
     from envpin.lockfile.store import holds_lock, read_lock
     from envpin.project.settings import flags_in
-    from envpin.project.tables import Table
+    from envpin.util.tables import Table
 
     return flags_in(Table(dict(read_lock(out).request), str(out))) if holds_lock(out) else {}
 

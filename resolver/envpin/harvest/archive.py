@@ -19,9 +19,9 @@ from typing import IO, Any, TypeVar, cast
 
 from isal import isal_zlib
 
-from envpin.binary.reader import CorruptError
 from envpin.harvest.listing import File
 from envpin.index.remote import Client, FetchError, RemoteFile
+from envpin.util.errors import CorruptError
 from envpin.util.files import write_atomic
 from envpin.util.paths import cache_dir
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from packaging.version import InvalidVersion, Version
 
-from envpin.binary.reader import CorruptError
+from envpin.util.errors import CorruptError
 
 _OPERATORS: dict[type, str] = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}

@@ -11,9 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envpin.binary.reader import CorruptError
 from envpin.harvest.archive import Archive
-from envpin.index.config import public_url
+from envpin.index.urls import public_url
+from envpin.util.errors import CorruptError
 
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)""")
 _ORDERED_WILDCARD = re.compile(r"([<>]=?\s*\d[\d.]*?)\.\*")

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from envpin.binary import elf, fatbin, pe
-from envpin.binary.reader import CorruptError
 from envpin.binary.symbols import is_torch_library, is_torch_symbol
 from envpin.compat.context import TORCH, unknown
 from envpin.compat.judge import Judge
@@ -21,6 +20,7 @@ from envpin.host.packages import Installed
 from envpin.host.probe import list_dir
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion
 from envpin.util.cache import cached_from_files
+from envpin.util.errors import CorruptError
 
 _STAND_IN = Build("local-extension", Version("0"), "any", index="local")
 _CUDART = re.compile(r"libcudart[\w-]*\.so\.(\d+)|cudart64_(\d\d)")

@@ -16,11 +16,10 @@ from urllib.parse import urlsplit
 import certifi
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from envpin.index.config import public_url
 from envpin.index.http import login_of
 from envpin.index.model import Index
 from envpin.index.settings import read_settings
-from envpin.index.urls import holds_token
+from envpin.index.urls import holds_token, public_url
 from envpin.project.model import Project
 from envpin.util.errors import InputError
 from envpin.util.files import read_text

@@ -18,8 +18,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_sdist_filename
 from packaging.version import Version
 
-from envpin.index.config import public_url
-from envpin.index.urls import holds_token, path_of, without_credentials
+from envpin.index.urls import holds_token, path_of, public_url, without_credentials
 from envpin.lock.sources import Sources
 from envpin.model import PartialVersion
 from envpin.model.tags import PLATFORM_TAGS

@@ -11,11 +11,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
-from envpin.index.config import split_url
 from envpin.index.model import Index
 from envpin.index.page import NOT_A_PAGE, files_on
-from envpin.index.settings import Settings
-from envpin.index.urls import path_of
+from envpin.index.settings import IndexSettings
+from envpin.index.urls import path_of, split_url
 
 if TYPE_CHECKING:
     import requests
@@ -40,7 +39,7 @@ class Page(NamedTuple):
     """Whether it is S3's 403 to a stranger, which a public bucket also gives for a page that it lacks."""
 
 
-def session(settings: Settings, url: str) -> requests.Session:
+def session(settings: IndexSettings, url: str) -> requests.Session:
     import requests
 
     variables = {**os.environ, **settings.variables}
@@ -64,7 +63,7 @@ def login_of(index: Index) -> tuple[str, str] | None:
     return (user, password) if user or password else None
 
 
-def read_page(settings: Settings, index: Index, name: str) -> Page:
+def read_page(settings: IndexSettings, index: Index, name: str) -> Page:
     """Ask an index for a package's files. A page of links is asked for all that it has."""
     from pypi_simple import ACCEPT_ANY
     from requests.adapters import HTTPAdapter
@@ -91,7 +90,7 @@ def read_page(settings: Settings, index: Index, name: str) -> Page:
         return Page((), status, str(error), signed_in)
 
 
-def probe(settings: Settings, urls: Iterable[str]) -> dict[str, int | str]:
+def probe(settings: IndexSettings, urls: Iterable[str]) -> dict[str, int | str]:
     """Each URL's HTTP status, or why it gave none. Returns within `PROBE_SECONDS`, even if a name lookup hangs."""
     answers: dict[str, int | str] = dict.fromkeys(urls, f"no answer in {PROBE_SECONDS:.0f} seconds")
 
@@ -107,7 +106,7 @@ def probe(settings: Settings, urls: Iterable[str]) -> dict[str, int | str]:
     return dict(answers)
 
 
-def _status(settings: Settings, url: str) -> int | str:
+def _status(settings: IndexSettings, url: str) -> int | str:
     if path := path_of(url):
         return 200 if path.exists() else "no such directory"
     if settings.offline:

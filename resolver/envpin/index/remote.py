@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from envpin.index.config import public_url
+from envpin.index.urls import public_url
 
 T = TypeVar("T")
 

@@ -8,10 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from envpin.index.config import public_url
 from envpin.index.model import Index
-from envpin.index.settings import Settings
-from envpin.index.urls import host_of, is_url, without_credentials, without_login
+from envpin.index.settings import IndexSettings
+from envpin.index.urls import host_of, is_url, public_url, without_credentials, without_login
 from envpin.lockfile.model import LockedPackage
 from envpin.project.read import read_project
 from envpin.util.errors import InputError
@@ -23,7 +22,7 @@ _PROJECT_FILES = ("requirements.txt", "pyproject.toml", "environment.yml")
 class Credentials:
     """The URLs of this machine's settings, and of the project that is around the lock or in the working directory."""
 
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: IndexSettings, folder: Path) -> None:
         self._indexes = [*filter(None, [settings.default]), *settings.indexes]
         self._links: dict[str, str] = {}
         for root in dict.fromkeys((folder.parent, folder.parent.parent, Path.cwd())):

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from envpin.compat.driver import min_driver
 from envpin.compat.toolchain import toolchain_for
-from envpin.index.config import public_url
-from envpin.index.urls import path_of, relative_to, without_credentials
+from envpin.index.urls import path_of, public_url, relative_to, without_credentials
 from envpin.lock.loop import Found
 from envpin.lock.request import LOCAL_EXTENSION
 from envpin.lock.sources import Sources

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envpin.index.config import public_url
+from envpin.index.urls import public_url
 from envpin.lock.relax import relax
 from envpin.lock.request import LockRequest
 from envpin.lock.sources import Sources

@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from envpin.index.availability import Listing
-from envpin.index.config import public_url
 from envpin.index.settings import read_settings
+from envpin.index.urls import public_url
 from envpin.lock import notes
 from envpin.lock.assemble import assemble
 from envpin.lock.choose import Chooser

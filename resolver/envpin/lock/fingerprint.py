@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envpin.index.config import public_url
-from envpin.index.urls import path_of, relative_to, without_login
+from envpin.index.urls import path_of, public_url, relative_to, without_login
 from envpin.lock.inputs import Inputs
 from envpin.lock.verify import verify
 from envpin.lockfile import store

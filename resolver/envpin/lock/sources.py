@@ -11,11 +11,10 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from envpin.index.config import public_url
 from envpin.index.http import Page, login_of, probe, read_page
 from envpin.index.model import Index
-from envpin.index.settings import Settings
-from envpin.index.urls import holds_token, path_of
+from envpin.index.settings import IndexSettings
+from envpin.index.urls import holds_token, path_of, public_url
 from envpin.matrix.store import Matrix
 from envpin.model import Build
 from envpin.project.model import Project
@@ -28,7 +27,7 @@ PYTORCH = "pytorch"
 
 @dataclass
 class Sources:
-    settings: Settings
+    settings: IndexSettings
     matrix: Matrix
     default: Index | None = None
     own_default: bool = False
@@ -177,7 +176,7 @@ def _no_answer(index: Index, name: str, page: Page) -> OutsideError:
     return OutsideError(f"the index {public_url(index.url)} did not say whether it has {name}: {page.fault}", hint)
 
 
-def gather(project: Project, settings: Settings, matrix: Matrix) -> Sources:
+def gather(project: Project, settings: IndexSettings, matrix: Matrix) -> Sources:
     sources = Sources(settings, matrix, no_index=project.no_index or settings.no_index)
     routed = [Index(one.index, "explicit") for one in project.dependencies if one.index]
     named = [*routed, *(index for index in project.indexes if index.role != "explicit")]
@@ -202,7 +201,7 @@ def gather(project: Project, settings: Settings, matrix: Matrix) -> Sources:
     return sources
 
 
-def _torch_indexes(urls: list[str], settings: Settings, matrix: Matrix) -> dict[str, TorchIndex]:
+def _torch_indexes(urls: list[str], settings: IndexSettings, matrix: Matrix) -> dict[str, TorchIndex]:
     """Those that are PyTorch's: by name, or because they end in a variant and have a page for torch."""
     own = public_url(matrix.index_url(PYTORCH) or "")
     found: dict[str, TorchIndex] = {}

@@ -13,9 +13,8 @@ from packaging.requirements import Requirement
 
 from envpin.host import interpreters
 from envpin.index.availability import Listing
-from envpin.index.config import public_url
 from envpin.index.model import Index
-from envpin.index.urls import holds_token, is_url, path_of, without_credentials
+from envpin.index.urls import holds_token, is_url, path_of, public_url, without_credentials
 from envpin.lock.inputs import Inputs, link_line
 from envpin.lockfile.model import LockedPackage
 from envpin.lockfile.pylock import parse_package
@@ -25,11 +24,11 @@ from envpin.project.lockfiles import MAX_LOCK_BYTES
 from envpin.project.model import Link, Project
 from envpin.project.requirement import exact_version
 from envpin.project.sdist import SourceFacts, read_sdist
-from envpin.project.tables import Table
 from envpin.util import toml_text
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import read_toml
 from envpin.util.redact import conceal, redact
+from envpin.util.tables import Table
 from envpin.uv import build_scripts
 from envpin.uv.errors import ROOT, UvFailure
 from envpin.uv.process import Progress, Uv, UvOutput, raise_if_outside

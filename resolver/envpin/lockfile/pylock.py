@@ -11,9 +11,9 @@ from envpin.model import PLATFORMS, PartialVersion
 from envpin.model.requirements import marker_environment
 from envpin.project.links import file_name
 from envpin.project.read import GENERATED
-from envpin.project.tables import Table
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml
+from envpin.util.tables import Table
 from envpin.util.toml_text import present, table
 
 _AGAIN = "Restore the file from version control, or run `envpin lock --upgrade`."

@@ -8,10 +8,11 @@ from pathlib import Path
 import yaml
 
 from envpin.project.model import Dependency, Project
-from envpin.project.requirement import excerpt, parse_requirement
+from envpin.project.requirement import parse_requirement
 from envpin.project.requirements_file import RequirementsReader, logical_lines
 from envpin.util.errors import InputError
 from envpin.util.files import read_text
+from envpin.util.redact import excerpt
 
 _RENAMED = {
     "pytorch": "torch",

@@ -11,10 +11,11 @@ from urllib.parse import parse_qsl, unquote, urlunsplit
 
 from packaging.utils import canonicalize_name
 
-from envpin.index.config import local_path, split_url
+from envpin.index.urls import local_path, split_url
 from envpin.project.model import Dependency, Link, Project
-from envpin.project.requirement import excerpt, parse_requirement
+from envpin.project.requirement import parse_requirement
 from envpin.util.errors import InputError
+from envpin.util.redact import excerpt
 
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2", ".tar.xz")
 _SCHEME = re.compile(r"[a-z][a-z0-9+]{1,15}://|file:|git\+", re.IGNORECASE)

@@ -8,10 +8,10 @@ from pathlib import Path
 from envpin.model.tags import cuda_of_variant
 from envpin.project.model import Dependency, Project
 from envpin.project.requirement import parse_requirement
-from envpin.project.tables import Table
 from envpin.project.torch_index import torch_index
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml, read_text
+from envpin.util.tables import Table
 
 MAX_LOCK_BYTES = 50_000_000
 """A lock for every platform lists every wheel, so it may be far larger than a file that people write."""

@@ -10,8 +10,8 @@ from envpin.project.model import Project
 from envpin.project.poetry import read_poetry
 from envpin.project.setup_cfg import read_setup_cfg
 from envpin.project.setup_py import IMPORTS_TORCH, read_setup_py
-from envpin.project.tables import Table
 from envpin.util.files import read_text
+from envpin.util.tables import Table
 
 PACKAGE_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 _NOT_A_PACKAGE = (("uv", "package"), ("poetry", "package-mode"))

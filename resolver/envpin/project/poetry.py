@@ -11,12 +11,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envpin.index.model import Index
+from envpin.index.urls import index_location
 from envpin.project.model import Dependency, Project
 from envpin.project.pyproject import add_source, named_index
-from envpin.project.requirement import excerpt, parse_requirement
-from envpin.project.requirements_file import index_location
-from envpin.project.tables import Table
+from envpin.project.requirement import parse_requirement
 from envpin.util.errors import InputError
+from envpin.util.redact import excerpt
+from envpin.util.tables import Table
 
 _CLAUSE = re.compile(r"(\^|~=|~|===?|=|!=|<=|>=|<|>)?\s*([\w*][\w.*+!-]*)")
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envpin.index.model import Index
+from envpin.index.settings import read_uv_indexes
 from envpin.project.links import add_requirement, parse_link
 from envpin.project.model import Dependency, Project
 from envpin.project.requirement import parse_requirement, with_marker
-from envpin.project.requirements_file import index_location, read_requirements
-from envpin.project.tables import Table
+from envpin.project.requirements_file import read_requirements
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml, read_text
+from envpin.util.tables import Table
 
 
 def load(project: Project, path: Path) -> Table:
@@ -87,22 +87,6 @@ def _plain(table: Table, key: str, folder: Path) -> list[Dependency]:
     """The requirements under `key` that are not links."""
     located = [(text, _origin(table, text)) for text in table.texts(key)]
     return [Dependency(parse_requirement(text, at), at) for text, at in located if not parse_link(text, at, folder)]
-
-
-def read_uv_indexes(table: Table, folder: Path) -> list[Index]:
-    """The indexes of a `[tool.uv]` table or a uv.toml."""
-    found = []
-    for index in table.tables("index"):
-        role = "default" if index.get("default", bool) else "explicit" if index.get("explicit", bool) else "first"
-        role = "links" if index.text("format") == "flat" else role
-        codes = tuple(code for code in index.get("ignore-error-codes", list) if isinstance(code, int))
-        found.append(Index(index_location(index.text("url"), table.file, folder), role, index.text("name"), codes))
-    for part in (table, table.table("pip")):
-        for key, role in (("index-url", "default"), ("extra-index-url", "first"), ("find-links", "links")):
-            found += [Index(index_location(url, table.file, folder), role) for url in part.texts(key)]
-    if table.text("index-strategy") == "unsafe-best-match":
-        return [replace(index, role="extra") if index.role == "first" else index for index in found]
-    return found
 
 
 def read_uv_settings(project: Project, document: Table, folder: Path, chosen: Collection[str]) -> None:

@@ -12,11 +12,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from envpin.index.settings import read_uv_indexes
 from envpin.project.code import source_files, unlisted_imports
 from envpin.project.lockfiles import is_lockfile, read_lockfile
 from envpin.project.model import Dependency, Project
 from envpin.project.package import PACKAGE_FILES, package_files, read_package
-from envpin.project.pyproject import load, read_uv_indexes
+from envpin.project.pyproject import load
 from envpin.project.requirement import exact_version
 from envpin.project.requirements_file import read_requirements
 from envpin.util.errors import InputError

@@ -12,20 +12,14 @@ from packaging.utils import canonicalize_name
 
 from envpin.model.requirements import pinned_text
 from envpin.util.errors import InputError
-from envpin.util.redact import redact
+from envpin.util.redact import excerpt
 
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
 _LOWER_CASE_VALUE = re.compile(r"""\b(?:sys_platform|os_name|implementation_name)\s*[=!]=\s*(?:"[^"]*"|'[^']*')""")
 _SYSTEM_VALUE = re.compile(r"""(\bplatform_system\s*[=!]=\s*["'])(linux|windows|darwin)""", re.IGNORECASE)
 _MACHINE_VALUE = re.compile(r"""\bplatform_machine\s*[=!]=\s*["'](?:x86_64|aarch64)""", re.IGNORECASE)
-_UNESCAPED_LOGIN = re.compile(r"://[^/\s:]*:(?!\d+/)\S*@")
+
 _LONGEST = 10_000
-
-
-def excerpt(text: str) -> str:
-    """Enough of a user's line to find it by. Credentials go first, since a cut could hide them from `redact`."""
-    text = redact(_UNESCAPED_LOGIN.sub("://****@", text))
-    return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
 def normal_marker(text: str) -> str:

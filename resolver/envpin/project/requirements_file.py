@@ -10,13 +10,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envpin.index.config import split_url
 from envpin.index.model import Index
+from envpin.index.urls import index_location
 from envpin.project.links import add_requirement, parse_link
 from envpin.project.model import Dependency, Project
-from envpin.project.requirement import excerpt, parse_requirement
+from envpin.project.requirement import parse_requirement
 from envpin.util.errors import InputError
 from envpin.util.files import read_text
+from envpin.util.redact import excerpt
 from envpin.util.variables import destinations, expand
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
@@ -127,19 +128,6 @@ class RequirementsReader:
             project.no_index = True
         elif name in _IGNORED_WITH_VALUE or name in _IGNORED_FLAGS:
             project.left_out.append(f"{origin}: the option {name}")
-
-
-def index_location(value: str, origin: str, folder: Path) -> str:
-    """An index's URL. A directory becomes a `file:` URL."""
-    try:
-        if "://" not in value and not value.startswith("file:"):
-            return Path(os.path.abspath(folder / value)).as_uri()
-        url = split_url(value)
-        if url.scheme == "file" or (url.scheme in ("http", "https") and url.hostname and url.port != 0):
-            return url.geturl()
-    except ValueError:
-        pass
-    raise InputError(f"{origin}: {excerpt(value)} is not the URL of an index", "Use an https:// URL or a directory.")
 
 
 def _options(text: str, origin: str) -> Iterator[tuple[str, str]]:

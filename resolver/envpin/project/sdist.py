@@ -18,10 +18,10 @@ from envpin.index.urls import host_of, path_of, without_credentials
 from envpin.lock.sources import Sources
 from envpin.model.requirements import name_of
 from envpin.project.setup_py import IMPORTS_TORCH
-from envpin.project.tables import Table
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import decode, parse_toml, write_atomic
 from envpin.util.paths import cache_dir
+from envpin.util.tables import Table
 from envpin.uv.process import WRONG_FILE
 
 _WANTED = re.compile(r"[^/]+/(PKG-INFO|setup\.py|pyproject\.toml)|[^/]+/(?:[^/]+/)?[^/]+\.egg-info/(requires\.txt)")

@@ -8,8 +8,8 @@ from typing import Any
 
 from envpin.project.model import Project
 from envpin.project.pyproject import load
-from envpin.project.tables import Table
 from envpin.util.errors import InputError
+from envpin.util.tables import Table
 
 _LISTS = ("gpu", "extra", "group")
 _SWITCHES = ("pypi-only", "relax")

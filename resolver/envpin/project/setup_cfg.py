@@ -12,9 +12,9 @@ from packaging.utils import canonicalize_name
 from envpin.project.links import add_requirement
 from envpin.project.model import Project
 from envpin.project.requirements_file import logical_lines, read_requirements
-from envpin.project.tables import locate
 from envpin.util.errors import InputError
 from envpin.util.files import read_text
+from envpin.util.tables import locate
 
 _MARKER = re.compile(r";\s*\(?\s*(?:python_|sys_|platform_|os_name|implementation_|extra\b)", re.IGNORECASE)
 

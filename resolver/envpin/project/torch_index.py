@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from envpin.index.config import split_url
+from envpin.index.urls import split_url
 
 TAGGED = ("torch", "torchvision", "torchaudio")
 """The packages whose versions on that index always carry the variant."""

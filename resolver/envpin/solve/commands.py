@@ -34,7 +34,7 @@ def _unmarked(requirement: Requirement) -> str:
 
 
 def _public(url: str) -> str:
-    from envpin.index.config import public_url
+    from envpin.index.urls import public_url
 
     return public_url(url)
 

@@ -26,3 +26,7 @@ class OutsideError(EnvpinError):
     """Something outside failed: an index, Docker or the disk."""
 
     exit_code = 3
+
+
+class CorruptError(ValueError):
+    """A file does not hold what its format promises."""

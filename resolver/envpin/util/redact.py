@@ -15,6 +15,7 @@ _NAME = "(?i:" + "|".join(_SECRET_NAMES) + ")"
 # Not a variable that stands for the value, nor one that is hidden already.
 _VALUE = r"""(?!["']?(?:\$\{?\w|\*\*\*\*))(?:"[^"\n]+"|'[^'\n]+'|["']?[^\s"'&]+)"""
 _URL = r"""(?i)\b(?!file:)[a-z][a-z0-9+]{1,15}://[^\s"'`<>]+"""
+_UNESCAPED_LOGIN = r"://[^/\s:]*:(?!\d+/)\S*@"
 
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 # Tokens that their issuers mark with a prefix.
@@ -58,6 +59,12 @@ def note_variable(name: str, host: str) -> None:
 def redact(text: str) -> str:
     """Hide every credential in `text`."""
     return _redact(text, _secret_variables())
+
+
+def excerpt(text: str) -> str:
+    """Quote enough of a user's line to find it by. Credentials go first, since a cut could hide them from `redact`."""
+    text = redact(re.sub(_UNESCAPED_LOGIN, "://****@", text))
+    return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
 def redacted_json(document: Mapping[str, object]) -> dict[str, object]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envpin.index.http import reason
-from envpin.index.settings import Settings
+from envpin.index.settings import IndexSettings
 from envpin.index.urls import without_credentials
 from envpin.util import toml_text
 from envpin.util.errors import OutsideError
@@ -52,7 +52,7 @@ class UvOutput(NamedTuple):
 class Uv:
     """uv, run in a private scratch directory, where files may hold credentials."""
 
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: IndexSettings, folder: Path) -> None:
         self.settings = settings
         self.folder = folder
 
@@ -103,7 +103,7 @@ class Uv:
 
 
 @contextmanager
-def scratch(settings: Settings) -> Iterator[Uv]:
+def scratch(settings: IndexSettings) -> Iterator[Uv]:
     with tempfile.TemporaryDirectory(prefix="envpin-") as folder:
         yield Uv(settings, Path(folder))
 

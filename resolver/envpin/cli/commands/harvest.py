@@ -52,8 +52,8 @@ def run(args: argparse.Namespace) -> int:
     from envpin.harvest.recipes import Recipes
     from envpin.harvest.run import Harvest
     from envpin.harvest.store import set_harvest_date
-    from envpin.index.config import default_index
     from envpin.index.remote import Client
+    from envpin.index.settings import read_settings
 
     if not 1 <= args.jobs <= _MAX_JOBS or not 0 < args.timeout <= 3600:
         raise InputError("--jobs or --timeout is out of range", f"Use 1 to {_MAX_JOBS} jobs, and up to 3600 seconds.")
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         inside(layers[-1], "matrix.toml")  # The date is written last, and a refusal must come first.
     recipes = Recipes(layers)
     wanted = [recipes.get(name) for name in _names(args.names) or recipes.names]
-    usual = Client(_http_url(default_index()), args.timeout)
+    usual = Client(_http_url(read_settings().default_index.url), args.timeout)
     client = Client(_http_url(args.index), args.timeout) if args.index else usual
     label = _index_label(client, usual, layers)
     linker = None if args.no_links else Linker(usual, recipes.get("torch"), args.jobs)
@@ -119,7 +119,7 @@ def _index_label(client: Client, usual: Client, layers: Sequence[Path]) -> str:
     """The user's default index stands for PyPI, as a mirror does."""
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-    from envpin.index.config import public_url
+    from envpin.index.urls import public_url
     from envpin.matrix.store import Matrix
 
     matrix = Matrix([layer for layer in layers if layer.is_dir()])
