@@ -10,10 +10,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.runs import clock
 from envpin.runs.plan import Planner
-from envpin.runs.settings import load_settings
 from envpin.runs.views import WithoutRecords
 
 TARGET_SECONDS = 5

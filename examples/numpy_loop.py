@@ -17,9 +17,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from packaging.version import Version
-
 from envpin.paths import bundled
+from packaging.version import Version
 
 CELL = "torch-2.1.2_py3.11"
 OF_ITS_DAY = "torch-2.1.2_numpy-1.24.4_py3.11"

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from envpin.diagnose.classify import name_cause
-from envpin.diagnose.signatures import lint_signatures, load_signatures
+from envpin.diagnose.signatures import load_signatures
 from envpin.matrix.store import Matrix
 
 NO_KERNEL = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
@@ -174,25 +174,6 @@ def test_every_phrase_of_every_plain_signature_is_found():
         if signature.role == "cause" and not signature.conditions:
             text = "Error: " + signature.phrases[-1].replace("...", "a b").replace("*", "1")
             assert name_cause(text, matrix).cause == signature.cause, signature.id
-
-
-@pytest.mark.parametrize(
-    ("change", "complaint"),
-    [
-        ({"source": ""}, "`source` is missing"),
-        ({"cause": "gremlins"}, "unknown cause"),
-        ({"phrases": "text"}, "list of strings"),
-        ({"phrases": ["* ..."]}, "whole word"),
-        ({"when": "full-moon"}, "unknown circumstance"),
-        ({"gpu_below": "ampere"}, "`gpu_below`"),
-        ({"regex": "a+"}, "unknown key"),
-        ({"role": "wrapper"}, "wrapper has no"),
-    ],
-)
-def test_lint_names_the_fault(change, complaint):
-    row = {"id": "a", "cause": "disk", "phrases": ["a b"], "message": "m", "fix": "f", "source": "s"}
-    assert lint_signatures({"format": 1, "signature": [row]}) == []
-    assert complaint in lint_signatures({"format": 1, "signature": [{**row, **change}]})[0]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from smoke import hardware
 from smoke.elf import Library
 
 from envpin.images.smoke import SmokeOptions, smoke_venv
+from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.runs import clock
@@ -25,7 +26,6 @@ from envpin.runs.plan import Planner
 from envpin.runs.result import parse_result
 from envpin.runs.runners import VenvRunner
 from envpin.runs.sessions import BUDGET
-from envpin.runs.settings import load_settings
 from stand_in.drivers import HERE, build_driver
 
 pytestmark = [

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from envpin.matrix.evidence import lint_evidence, read_records, to_document
+from envpin.matrix.evidence import read_records
 from envpin.matrix.store import Matrix
 from envpin.runs.outcomes import Inconclusive
 from envpin.runs.record import records_in
 from envpin.runs.scrub import scrub
-from envpin.runs.store import render
+from envpin.runs.store import faults_of, render
 from envpin.util.errors import InputError
 from runs.made import A100, SET, check, result
 
@@ -186,7 +186,7 @@ def test_fuzzed_results_are_refused_or_make_sound_records(loop, tmp_path):
 
 def test_an_overlay_of_format_1_still_opens(loop):
     shutil.copytree(FIXTURES / "overlay-format-1", loop.overlay, dirs_exist_ok=True)
-    assert lint_evidence(to_document(loop.records)) == []
+    assert faults_of(loop.records) == []
     assert [record.outcome for record in loop.records] == ["built", "ran", "failed", "failed"]
     assert loop.check("--driver", "570")["evidence"] == "ran"
     assert loop.check(packages={**SET, "numpy": "2.2.1"})["verdict"] == "broken"

@@ -13,12 +13,12 @@ from envpin.images.faults import BuildFailed
 from envpin.images.report import SmokeReport
 from envpin.images.smoke import SmokeOptions, checks_hash
 from envpin.lockfile.model import File, Lock, LockedPackage, LockResult
+from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.runs import clock, execute, runners
 from envpin.runs.cells import Cells
 from envpin.runs.scratch import scratch
-from envpin.runs.settings import load_settings
 from envpin.solve.resolve import resolve
 from envpin.util.errors import OutsideError
 from runs.made import SET, check, result

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from envpin.images.toolkit import Needs
+from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion
 from envpin.model.cell import Cell
 from envpin.runs import runners
 from envpin.runs.cells import Cells
-from envpin.runs.settings import load_settings
 from envpin.util.errors import OutsideError
 from runs.made import check, result
 

@@ -39,9 +39,9 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def plan_from(args: argparse.Namespace, matrix: Matrix) -> list[Planned]:
+    from envpin.matrix.cells import load_settings
     from envpin.runs import clock
     from envpin.runs.plan import Planner, shard
-    from envpin.runs.settings import load_settings
 
     planner = Planner(matrix, load_settings(matrix, args.gpu), clock.now(), pypi_only=args.pypi_only)
     return shard(planner.plan(args.budget), *args.shard)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envpin.model import Gpu, Target
+from envpin.util import toml_text
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml, read_text, write_atomic
 
@@ -22,9 +23,7 @@ def write_target(path: Path, target: Target, gpu_names: list[str]) -> None:
     if path.suffix.lower() == ".json":
         write_atomic(path, json.dumps(document, indent=2) + "\n")
     else:
-        import tomlkit
-
-        write_atomic(path, "# A machine, for envpin's --target flag.\n" + tomlkit.dumps(document))
+        write_atomic(path, toml_text.table("# A machine, for envpin's --target flag.", document))
 
 
 def arch_name(gpu: Gpu) -> str:

@@ -6,21 +6,14 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from envpin.matrix.rows import words
+from envpin.matrix.rows import DEBIAN_PACKAGE, IMAGE_NAME, words
 from envpin.matrix.store import Matrix
 from envpin.model import Build, PartialVersion
 from envpin.util.errors import InputError
 
-_NAME = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_REFERENCE = re.compile(
-    rf"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?{_NAME}(?:/{_NAME})*(?::\w[\w.-]{{0,127}})?(?:@sha256:[0-9a-f]{{64}})?",
-    re.ASCII,
-)
-_DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+")
-
 
 def image_name(text: str) -> str:
-    if len(text) > 400 or not _REFERENCE.fullmatch(text):
+    if len(text) > 400 or not re.fullmatch(IMAGE_NAME, text, re.ASCII):
         raise InputError(f"{text!r} is not an image name", "Give it in lower case, as NAME:TAG or NAME@sha256:DIGEST.")
     return text
 
@@ -36,7 +29,7 @@ def debian_packages(names: Iterable[str]) -> tuple[str, ...]:
     """Sorted, and safe to put in a shell command."""
     chosen = sorted(set(names))
     for name in chosen:
-        if not _DEBIAN_PACKAGE.fullmatch(name):
+        if not re.fullmatch(DEBIAN_PACKAGE, name):
             raise InputError(f"{name!r} is not the name of a Debian package", "Give one name, such as libgl1.")
     return tuple(chosen)
 
@@ -64,22 +57,19 @@ class Catalog:
                 return document[table][key]
         raise InputError(f"images.toml has no {table}.{key}", "Check --matrix, or reinstall envpin.")
 
-    def _rows(self, table: str, *keys: str) -> list[dict[str, Any]]:
-        rows = [row for document in self._documents for row in document.get(table, {}).get("rows", ())]
-        if not all(isinstance(row, dict) and row.keys() >= set(keys) for row in rows):
-            raise InputError(f"a row of [{table}] in images.toml lacks a key", f"Each needs {', '.join(keys)}.")
-        return rows
+    def _rows(self, table: str) -> list[dict[str, Any]]:
+        return [row for document in self._documents for row in document.get(table, {}).get("rows", ())]
 
     @property
     def pythons(self) -> dict[str, str]:
         """The slim image of each Python."""
-        return {str(row["version"]): _pinned(row) for row in self._rows("python", "version", "image")}
+        return {str(row["version"]): _pinned(row) for row in self._rows("python")}
 
     @property
     def toolkits(self) -> list[CudaImage]:
         """Oldest first. A row that states no cuDNN has that of the bundled row with the same tag."""
         known = {_tag(row): row["cudnn"] for row in self._bundled["cuda"]["rows"]}
-        rows = {str(row["version"]): row for row in self._rows("cuda", "version", "gcc", "image")}
+        rows = {str(row["version"]): row for row in self._rows("cuda")}
         return sorted(
             CudaImage(
                 PartialVersion.parse(key),
@@ -101,13 +91,13 @@ class Catalog:
 
     def needing_toolkit(self, when: str) -> set[str]:
         """Return the Python packages that compile CUDA code as they run, `always` or `unless-in-wheels` has nvcc."""
-        rows = [*self._bundled["system"]["rows"], *self._rows("system", "packages")]
+        rows = [*self._bundled["system"]["rows"], *self._rows("system")]
         return {name for row in rows if row.get("toolkit") == when for name in words(row["packages"])}
 
     def system_packages(self, names: Iterable[str], when: str = "run") -> set[str]:
         """What these Python packages need from Debian to `run` or to `build`."""
         wanted = set(names)
-        rows = (row for row in self._rows("system", "packages") if wanted.intersection(words(row["packages"])))
+        rows = (row for row in self._rows("system") if wanted.intersection(words(row["packages"])))
         found = {name for row in rows for name in words(row.get(when))}
         if when == "run":
             packages = filter(None, map(self._matrix.package, wanted & self._matrix.names))

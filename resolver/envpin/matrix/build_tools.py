@@ -22,9 +22,9 @@ def beside_torch(matrix: Matrix) -> list[str]:
 
 
 def pkg_resources_facts(matrix: Matrix) -> dict[str, str]:
-    return {
-        key: value for document in matrix.documents(_FILE) for key, value in document.get("pkg_resources", {}).items()
-    }
+    """Return the `requirement` that provides pkg_resources, and the date `before` which packages expect it."""
+    documents = [*matrix.bundled_documents(_FILE), *matrix.documents(_FILE)]
+    return {key: value for document in documents for key, value in document.get("pkg_resources", {}).items()}
 
 
 def standing_caps(matrix: Matrix, dates: Sequence[str] = ("",)) -> list[str]:
@@ -36,7 +36,8 @@ def standing_caps(matrix: Matrix, dates: Sequence[str] = ("",)) -> list[str]:
 def remedy(matrix: Matrix, output: str, tried: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
     """The build constraints to try after a failure under the last of `tried`; None if there is nothing new to try."""
     current = tried[-1]
-    offers = [(*current, *words(cap["constraints"])) for cap in _caps(matrix) if re.search(cap["sign"], output)]
+    matching = (cap for cap in _caps(matrix) if "sign" in cap and re.search(cap["sign"], output))
+    offers = [(*current, *words(cap["constraints"])) for cap in matching]
     if "Failed to resolve requirements from" in output:  # The package asks for a newer tool than a cap allows.
         own = {text for cap in _caps(matrix) for text in words(cap["constraints"])}
         offers.append(tuple(text for text in current if text not in own))

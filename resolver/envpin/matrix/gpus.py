@@ -16,8 +16,8 @@ from envpin.matrix.gpu_names import (
     undecorated,
     without_label,
 )
-from envpin.matrix.gpu_rows import Alias, Document, Row, faults, listed, read_rows
-from envpin.model import Gpu
+from envpin.matrix.rows import Row, vendor_of
+from envpin.model import Arch, Gpu
 from envpin.util.errors import InputError
 
 _LONGEST_NAME = 300
@@ -26,12 +26,51 @@ _BRANDS = {"rtx": "geforce", "gtx": "geforce", "instinct": "radeon"}
 _GIVE_CAPABILITY = "give the compute capability, such as 8.6 (nvidia-smi --query-gpu=compute_cap --format=csv)"
 
 
+class _GpuRow(NamedTuple):
+    """The models of one architecture."""
+
+    gpu: Gpu
+    """Named for the architecture itself: `sm_86`, `gfx942`."""
+    models: str
+    chips: str
+    also: str
+    layer: int
+
+
+class _Alias(NamedTuple):
+    names: str
+    gpus: str
+    ask: bool
+
+
+def _listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _read_rows(documents: Sequence[Row]) -> tuple[list[_GpuRow], list[_Alias]]:
+    """The rows of every layer, and the aliases with the last layer's first."""
+    rows: list[_GpuRow] = []
+    aliases: list[_Alias] = []
+    for layer, document in enumerate(documents):
+        rows += [_row(row, layer) for row in document.get("gpu", ())]
+        aliases[:0] = [_Alias(row["names"], row["gpus"], row.get("ask", False)) for row in document.get("alias", ())]
+    return rows, aliases
+
+
+def _row(row: Row, layer: int) -> _GpuRow:
+    sm = Arch.parse(row["sm"]) if "sm" in row else None
+    gfx = row.get("gfx")
+    name = sm.sm if sm else gfx or vendor_of(row)
+    gpu = Gpu(name, vendor_of(row), sm, gfx, row.get("family", ""), row.get("platform"), row.get("integrated", False))
+    return _GpuRow(gpu, row.get("models", ""), row.get("chips", ""), row.get("also", ""), layer)
+
+
 class _Spelling(NamedTuple):
     """One way to write a model."""
 
     name: Name
     gpu: Gpu
-    row: Row
+    row: _GpuRow
 
     @property
     def identity(self) -> Name:
@@ -43,17 +82,17 @@ class _Spelling(NamedTuple):
         return qualifiers <= known.union(_BRANDS[line] for line in known & _BRANDS.keys())
 
 
-def find_gpus(text: str, documents: Sequence[Document]) -> tuple[Gpu, ...]:
+def find_gpus(text: str, documents: Sequence[Row]) -> tuple[Gpu, ...]:
     """The GPU that `text` names, or all the kinds that a service such as `colab` hands out.
 
     `documents` is gpus.toml from each layer; later ones win.
     """
-    rows, aliases = read_rows(documents)
+    rows, aliases = _read_rows(documents)
     text = " ".join(text.split())
     if len(text) > _LONGEST_NAME:
         raise InputError(f"{text[:40]!r}... is too long for a GPU name", "Give the model alone, such as a100.")
     if alias := _alias_for(text, aliases):
-        gpus = _gpus_of(alias, rows)
+        gpus = tuple(_gpus_of(alias, rows))
         if alias.ask:
             raise _ambiguous(text, gpus)
         return gpus
@@ -65,47 +104,32 @@ def find_gpus(text: str, documents: Sequence[Document]) -> tuple[Gpu, ...]:
     return (found[0],)
 
 
-def all_gpus(documents: Sequence[Document]) -> tuple[Gpu, ...]:
+def all_gpus(documents: Sequence[Row]) -> tuple[Gpu, ...]:
     """Every model, in the order of the files."""
-    rows, _ = read_rows(documents)
+    rows, _ = _read_rows(documents)
     return tuple(dict.fromkeys(spelling.gpu for spelling in _spellings(rows)))
 
 
-def lint_gpus(document: Document, below: Sequence[Document] = ()) -> list[str]:
-    """The faults of one gpus.toml. An overlay's aliases may name the models of the layers `below` it."""
-    if problems := list(faults(document)):
-        return problems
-    problems += _source_faults(document)
-    rows, aliases = read_rows([document])
+def lint_gpus(document: Row, below: Sequence[Row] = ()) -> Iterator[str]:
+    """Yield the faults of meaning in a gpus.toml. Its aliases may name the models of the layers `below` it."""
+    for table in ("gpu", "alias") if document.get("sources") else ():
+        for number, row in enumerate(document.get(table, ()), 1):
+            if re.fullmatch(r"[a-z-]+", str(row["source"])) and row["source"] not in document["sources"]:
+                yield f"{table}[{number}].source: {row['source']!r} is not in [sources]"
+    rows, aliases = _read_rows([document])
     seen = set()
     for spelling in _spellings(rows):
         key = (spelling.identity, _architecture(spelling.gpu))
         if not spelling.name.core:
-            problems.append(f"{spelling.gpu.name!r} names no model")
+            yield f"gpu: {spelling.gpu.name!r} names no model"
         elif key in seen:
-            problems.append(f"{spelling.gpu} is listed twice")
+            yield f"gpu: {spelling.gpu} is listed twice"
         seen.add(key)
-    known, _ = read_rows([*(layer for layer in below if not any(faults(layer))), document])
-    for alias in aliases:
-        try:
-            _gpus_of(alias, known)
-        except InputError as error:
-            problems.append(error.message.removeprefix("gpus.toml: "))
-    return problems
-
-
-def _source_faults(document: Document) -> Iterator[str]:
-    sources = document.get("sources", {})
-    if not isinstance(sources, dict) or not all(isinstance(text, str) for text in sources.values()):
-        yield "sources must be a table of strings"
-        return
-    for table in ("gpu", "alias"):
-        for number, row in enumerate(document.get(table, ()), 1):
-            source = row.get("source", "").strip()
-            if not source:
-                yield f"{table} row {number}: source is missing"
-            elif sources and re.fullmatch(r"[a-z-]+", source) and source not in sources:
-                yield f"{table} row {number}: source {source!r} is not in [sources]"
+    known, _ = _read_rows([*below, document])
+    for number, alias in enumerate(aliases, 1):
+        for name in _listed(alias.gpus):
+            if not _only_gpu(name, known):
+                yield f"alias[{number}].gpus: {name!r} is not one known GPU"
 
 
 def _architecture(gpu: Gpu) -> tuple[object, ...]:
@@ -116,13 +140,13 @@ def _without_geforce(name: Name) -> Name:
     return Name(name.qualifiers - {"geforce", "nvidia"}, name.core)
 
 
-def _spellings(rows: Sequence[Row], containing: str = "") -> list[_Spelling]:
+def _spellings(rows: Sequence[_GpuRow], containing: str = "") -> list[_Spelling]:
     """The spellings that no later layer replaces. `containing` spares the work of parsing the rest."""
     found = [
         _Spelling(parse_name(written), row.gpu._replace(name=model.partition("=")[0].strip()), row)
         for row in rows
         if containing in row.models
-        for model in listed(row.models)
+        for model in _listed(row.models)
         for written in model.split("=")
         if containing in written
     ]
@@ -130,29 +154,31 @@ def _spellings(rows: Sequence[Row], containing: str = "") -> list[_Spelling]:
     return [spelling for spelling in found if spelling.row.layer == last_layer[spelling.identity]]
 
 
-def _alias_for(text: str, aliases: Sequence[Alias]) -> Alias | None:
+def _alias_for(text: str, aliases: Sequence[_Alias]) -> _Alias | None:
     name = spaced(text).removeprefix("nvidia ")
     for prefix in _ALIAS_PREFIXES:
         name = name.removeprefix(prefix)
     start = re.split("[^a-z]", name)[0] + name[1:2] * name[1:2].isdigit()
     for alias in aliases:
-        if start in alias.names.lower() and any(fits_pattern(pattern, name) for pattern in listed(alias.names)):
+        if start in alias.names.lower() and any(fits_pattern(pattern, name) for pattern in _listed(alias.names)):
             return alias
     return None
 
 
-def _gpus_of(alias: Alias, rows: Sequence[Row]) -> tuple[Gpu, ...]:
-    gpus = []
-    for name in listed(alias.gpus):
-        found = _candidates(name, rows)
-        if len({_architecture(gpu) for gpu in found}) != 1:
+def _only_gpu(name: str, rows: Sequence[_GpuRow]) -> Gpu | None:
+    found = _candidates(name, rows)
+    return found[0] if len({_architecture(gpu) for gpu in found}) == 1 else None
+
+
+def _gpus_of(alias: _Alias, rows: Sequence[_GpuRow]) -> Iterator[Gpu]:
+    for name in _listed(alias.gpus):
+        if not (gpu := _only_gpu(name, rows)):
             message = f"gpus.toml: alias {alias.names!r} names {name!r}, which is not one known GPU"
             raise InputError(message, "Write the model in full, or add a gpu row for it.")
-        gpus.append(found[0])
-    return tuple(gpus)
+        yield gpu
 
 
-def _candidates(text: str, rows: Sequence[Row]) -> list[Gpu]:
+def _candidates(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
     """Every GPU that `text` may mean, by the most literal reading that gives any."""
     if text.endswith(("...", "…")):
         return _by_cut_name(without_label(text.rstrip(".…")), rows)
@@ -166,7 +192,7 @@ def _candidates(text: str, rows: Sequence[Row]) -> list[Gpu]:
     return _by_architecture(text, rows) or _by_decorated_name(text, rows)
 
 
-def _by_name(text: str, rows: Sequence[Row]) -> list[Gpu]:
+def _by_name(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
     name = parse_name(text)
     number = re.search("[0-9]+", name.core)
     fitting = [
@@ -178,17 +204,17 @@ def _by_name(text: str, rows: Sequence[Row]) -> list[Gpu]:
     return [spelling.gpu for spelling in exact or fitting]
 
 
-def _by_decorated_name(text: str, rows: Sequence[Row]) -> list[Gpu]:
+def _by_decorated_name(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
     return _by_name(text, rows) or _by_name(undecorated(text), rows)
 
 
-def _by_alternatives(names: Sequence[str], rows: Sequence[Row]) -> list[Gpu]:
+def _by_alternatives(names: Sequence[str], rows: Sequence[_GpuRow]) -> list[Gpu]:
     """`AMD Instinct MI250X/MI250`. One unknown name leaves the whole unknown."""
     found = [_by_decorated_name(name, rows) for name in names]
     return [gpu for gpus in found for gpu in gpus] if all(found) else []
 
 
-def _by_architecture(text: str, rows: Sequence[Row]) -> list[Gpu]:
+def _by_architecture(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
     """`sm_86`, `8.6`, `gfx90a:xnack-`, the chip `GA102` or the generation `Hopper`."""
     capability = capability_in(text)
     word = spaced(text.partition(":")[0]).removeprefix("nvidia ").replace(" ", "")
@@ -203,7 +229,7 @@ def _by_architecture(text: str, rows: Sequence[Row]) -> list[Gpu]:
     return sorted(dict.fromkeys(fitting), key=lambda gpu: gpu.platform is not None)
 
 
-def _by_pci_line(text: str, rows: Sequence[Row]) -> list[Gpu]:
+def _by_pci_line(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
     """The chip settles the architecture, even for a model that was sold with two, or that is not listed."""
     chip, names = pci_parts(text)
     models = next(filter(None, (_by_decorated_name(name, rows) for name in names)), [])
@@ -213,7 +239,7 @@ def _by_pci_line(text: str, rows: Sequence[Row]) -> list[Gpu]:
     return [gpu for gpu in models if gpu.sm == by_chip[0].sm] or by_chip
 
 
-def _by_cut_name(stem: str, rows: Sequence[Row]) -> list[Gpu]:
+def _by_cut_name(stem: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
     """nvidia-smi's table cuts long names short, sometimes within the model's number: `GeForce RTX 208...`."""
     head = spaced(stem).rpartition(" ")[0]
     if stem.endswith((" ", "-")) or re.search("[0-9]", head):
@@ -236,7 +262,7 @@ def _ambiguous(text: str, gpus: Iterable[Gpu]) -> InputError:
     )
 
 
-def _unknown(text: str, rows: Sequence[Row], aliases: Sequence[Alias]) -> InputError:
+def _unknown(text: str, rows: Sequence[_GpuRow], aliases: Sequence[_Alias]) -> InputError:
     if capability := capability_in(text):
         known = ", ".join(map(str, sorted({row.gpu.sm for row in rows if row.gpu.sm})))
         return InputError(f"no GPU has compute capability {capability}", f"The known ones are {known}.")
@@ -248,7 +274,7 @@ def _unknown(text: str, rows: Sequence[Row], aliases: Sequence[Alias]) -> InputE
     return InputError(f"unknown GPU {text!r}", f"{first} {_GIVE_CAPABILITY}.")
 
 
-def _suggestions(text: str, rows: Sequence[Row], aliases: Sequence[Alias]) -> list[str]:
+def _suggestions(text: str, rows: Sequence[_GpuRow], aliases: Sequence[_Alias]) -> list[str]:
     from difflib import SequenceMatcher
 
     typed = undecorated(without_label(text)).replace(" ", "").removeprefix("nvidia")
@@ -260,7 +286,7 @@ def _suggestions(text: str, rows: Sequence[Row], aliases: Sequence[Alias]) -> li
         for form in (spelling.name.core, full, full.removeprefix("geforce").removeprefix("radeon"))
     ]
     for alias in aliases:
-        names = listed(alias.names.replace("*", size[0] if size else ""))
+        names = _listed(alias.names.replace("*", size[0] if size else ""))
         forms += [(spaced(name).replace(" ", ""), name) for name in names]
     matcher = SequenceMatcher(b=typed)
     scores: dict[str, float] = {}

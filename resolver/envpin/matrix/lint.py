@@ -1,68 +1,58 @@
-"""Check what the matrix's files mean, beyond their form."""
+"""Find the faults of a matrix: those of form, by the schemas, and then those of meaning."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from itertools import combinations, pairwise
 from pathlib import Path
 
+from envpin.matrix import cells
 from envpin.matrix.builds import declared_rows
-from envpin.matrix.evidence import lint_evidence
 from envpin.matrix.gpus import lint_gpus
 from envpin.matrix.rows import Row, words
 from envpin.matrix.schema import SCHEMAS, faults
-from envpin.matrix.store import PACKAGE_DIRECTORIES, Matrix, read_document
+from envpin.matrix.store import PACKAGE_DIRECTORIES, Matrix, parse_document
 from envpin.model import PYPI, Arch, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_specifier, parse_version
 from envpin.model.tags import cuda_of_variant
 from envpin.util.errors import InputError
 
-Linter = Callable[[Row], list[str]]
 
-
-def lint(matrix: Matrix, others: Mapping[str, Linter] | None = None) -> list[str]:
-    """Every fault, with its file and key. `others` lints the kinds of file that higher layers own."""
+def lint(matrix: Matrix) -> list[str]:
+    """Return every fault of every layer, each with its file and key."""
     found, readable = [], []
-    for at, layer in enumerate(matrix.layers):
-        below = Matrix(matrix.layers[:at])
-        linters: dict[str, Linter] = {
-            "gpus.toml": lambda document, below=below: lint_gpus(document, below.documents("gpus.toml")),  # type: ignore[misc]
-            "evidence": lint_evidence,
-            **(others or {}),
-        }
-        for path in sorted(path for path in layer.rglob("*") if path.suffix.lower() == ".toml"):
-            kind = path.relative_to(layer).parts[0]
+    for depth, layer in enumerate(matrix.layers):
+        for path, kind in _toml_files(layer):
+            if kind is None:
+                found.append(f"{path}: envpin reads no file of this name")
+                continue
             try:
-                document = read_document(path)
-                own = (
-                    list(faults(document, SCHEMAS[kind]))
-                    if kind in SCHEMAS
-                    else linters.get(kind, lambda _: [])(document)
-                )
+                document = parse_document(path)
             except InputError as error:
                 found.append(error.message)
                 continue
-            found += (f"{path}: {fault}" for fault in own)
-            readable.append((path, kind, document))
+            found += (f"{path}: {fault.text}" for fault in faults(document, SCHEMAS[kind]))
+            readable.append((path, kind, document, depth))
     if found:
-        return found  # Meaning is only checked in files whose form is right.
-    kinds = {path.name for path in matrix.layers[0].iterdir()} | {*SCHEMAS, "evidence", "files", "gpus.toml"}
-    for path, kind, document in readable:
-        own = list(_meaning(path, kind, document, matrix)) if kind in kinds else ["envpin reads no file of this name"]
-        found += (f"{path}: {fault}" for fault in own)
-    return found + list(_default_python(matrix))
+        return list(dict.fromkeys(found))  # Meaning is only checked once every file has the right form.
+    for path, kind, document, depth in readable:
+        found += (f"{path}: {fault}" for fault in _meaning(path, kind, document, matrix, depth))
+    return [*found, *_default_python(matrix)] or list(_cells(matrix))
 
 
-def _meaning(path: Path, kind: str, document: Row, matrix: Matrix) -> Iterator[str]:
+def _toml_files(layer: Path) -> Iterator[tuple[Path, str | None]]:
+    """Yield each TOML file that is not hidden, with its key in `SCHEMAS` if it lies where such files are read."""
+    for path in sorted(layer.rglob("*")):
+        kind, *rest = parts = path.relative_to(layer).parts
+        if path.suffix.lower() == ".toml" and not any(part.startswith(".") for part in parts):
+            yield path, kind if kind in SCHEMAS and len(rest) == (0 if kind.endswith(".toml") else 1) else None
+
+
+def _meaning(path: Path, kind: str, document: Row, matrix: Matrix, depth: int) -> Iterator[str]:
     if kind in PACKAGE_DIRECTORIES and name_of(document.get("package", path.stem)) != name_of(path.stem):
         yield f"package: {document['package']!r} is not the name of the file"
-    if kind in ("declared", "rules", "learned", "cuda.toml"):
-        for table, rows in document.items():
-            for number, row in enumerate(rows if isinstance(rows, list) else (), 1):
-                if isinstance(row, dict) and not row.get("source") and not row.get("disabled"):
-                    yield f"{table}[{number}].source: is missing"
     if kind in ("builds", "declared"):
         yield from _builds(document, kind, matrix)
     if kind in ("rules", "learned"):
@@ -70,6 +60,26 @@ def _meaning(path: Path, kind: str, document: Row, matrix: Matrix) -> Iterator[s
         yield from _overlaps(document)
     if kind == "cuda.toml":
         yield from _toolkits(document)
+    if kind == "gpus.toml":
+        yield from lint_gpus(document, Matrix(matrix.layers[:depth]).documents(kind))
+    if kind == "harvest.toml":
+        listed = {"generic", *(name_of(name) for layer in matrix.documents(kind) for name in layer.get("package", ()))}
+        for name, probes in document.get("package", {}).items():
+            if probes.get("like", "generic") not in listed:
+                yield f"package.{name}.like: {probes['like']!r} is not listed"
+
+
+def _cells(matrix: Matrix) -> Iterator[str]:
+    if not matrix.documents(cells.FILE):
+        return
+    try:
+        settings = cells.load_settings(matrix)
+    except InputError as error:
+        yield error.message
+        return
+    named = {need.name for request in (*settings.requests, settings.coverage) for need in request}
+    yield from (f"{cells.FILE}: the matrix has no package {name}" for name in sorted(named) if not matrix.package(name))
+    yield from (f"{cells.FILE}: there is no check {path}" for path in settings.checks if not path.is_file())
 
 
 def _builds(document: Row, kind: str, matrix: Matrix) -> Iterator[str]:
@@ -107,10 +117,10 @@ def _rules(document: Row, name: str, matrix: Matrix) -> Iterator[str]:
             yield f"rule: {count} rules have the id {rule_id!r}"
     for number, rule in enumerate(rules, 1):
         conditions = [rule.get("when", {}), rule.get("needs", {})]
-        peers = {name_of(each["package"]) for each in conditions if "package" in each}
+        peers = {name_of(table["package"]) for table in conditions if "package" in table}
         if len(peers) > 1 or name in peers:
             yield f"rule[{number}]: may name one other package, not {' and '.join(sorted(peers))}"
-        if not peers and any(key.startswith("package_") for each in conditions for key in each):
+        if not peers and any(key.startswith("package_") for table in conditions for key in table):
             yield f"rule[{number}]: package_cuda and package_variant need a `package`"
         if rule.get("pull") and ("package" not in conditions[1] or not peers <= matrix.names):
             yield f"rule[{number}].pull: needs.package must name a package in the matrix"
@@ -119,13 +129,13 @@ def _rules(document: Row, name: str, matrix: Matrix) -> Iterator[str]:
 
 
 def _overlaps(document: Row) -> Iterator[str]:
-    """Two rows that speak of one release and say different things."""
+    """Yield the rows that contradict an earlier row about the same release."""
     for table in ("compile", "fact"):
-        for (first, one), (second, other) in combinations(enumerate(document.get(table, ()), 1), 2):
-            spans = parse_specifier(one.get("versions", "")) & parse_specifier(other.get("versions", ""))
-            platforms = [set(words(row["platform"])) for row in (one, other) if "platform" in row]
-            keys = one.keys() & other.keys() - {"versions", "platform", "source", "note"}
-            differ = table == "compile" or any(one[key] != other[key] for key in keys)
+        for (first, earlier), (second, later) in combinations(enumerate(document.get(table, ()), 1), 2):
+            spans = parse_specifier(earlier.get("versions", "")) & parse_specifier(later.get("versions", ""))
+            platforms = [set(words(row["platform"])) for row in (earlier, later) if "platform" in row]
+            keys = earlier.keys() & later.keys() - {"versions", "platform", "source", "note"}
+            differ = table == "compile" or any(earlier[key] != later[key] for key in keys)
             if (
                 differ
                 and not spans.is_unsatisfiable()
@@ -147,13 +157,13 @@ def _toolkits(document: Row) -> Iterator[str]:
     for (older, low), (newer, high) in pairwise(drivers):
         if high.below(low):
             yield f"toolkit: CUDA {newer} has an older driver than CUDA {older}"
-    for (first, one), (second, other) in combinations(enumerate(document.get("last_branch", ()), 1), 2):
-        if not (parse_specifier(one["gpu"]) & parse_specifier(other["gpu"])).is_unsatisfiable():
+    for (first, earlier), (second, later) in combinations(enumerate(document.get("last_branch", ()), 1), 2):
+        if not (parse_specifier(earlier["gpu"]) & parse_specifier(later["gpu"])).is_unsatisfiable():
             yield f"last_branch[{second}].gpu: overlaps last_branch[{first}]"
 
 
 def _default_python(matrix: Matrix) -> Iterator[str]:
-    """Of the base layer alone: an overlay's packages need not move the default."""
+    """Yield a fault if the base layer's packages serve another Python better than the default one."""
     base, served = Matrix(matrix.layers[:1]), Counter[PartialVersion]()
     for package in filter(None, map(base.package, base.names)):
         newest = package.builds_of(next(iter(package.versions), parse_version("0")), "linux")

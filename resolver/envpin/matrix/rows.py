@@ -11,6 +11,12 @@ from envpin.model import PartialVersion
 
 Row = Mapping[str, Any]
 
+_NAME = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+IMAGE_NAME = (
+    rf"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?{_NAME}(?:/{_NAME})*(?::\w[\w.-]{{0,127}})?(?:@sha256:[0-9a-f]{{64}})?"
+)
+DEBIAN_PACKAGE = r"[a-z0-9][a-z0-9+.-]+"
+
 
 def words(value: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(value.split() if isinstance(value, str) else value or ())
@@ -30,6 +36,11 @@ def fits_any(text: str, patterns: tuple[str, ...]) -> bool:
         if fits:
             return True
     return False
+
+
+def vendor_of(row: Row) -> str:
+    """Return the maker of the GPUs in a row of gpus.toml."""
+    return str(row.get("vendor", "amd" if "gfx" in row else "nvidia"))
 
 
 def dotted(value: str | None) -> PartialVersion | None:

@@ -15,6 +15,7 @@ from envpin.matrix.rows import fits_any, spell_out_sources, words
 from envpin.model import Build, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.util.cache import cached_from_files
+from envpin.util.command_line import command_line
 from envpin.util.errors import InputError
 from envpin.util.files import read_toml
 from envpin.util.paths import bundled, data_dir
@@ -23,8 +24,8 @@ MAX_FILE_BYTES = 50_000_000
 PACKAGE_DIRECTORIES = ("builds", "declared", "rules", "learned")
 
 
-def read_document(path: Path) -> dict[str, Any]:
-    """One matrix file, with its format version checked."""
+def parse_document(path: Path) -> dict[str, Any]:
+    """Return a matrix file as it stands, with only its format version checked."""
     from envpin.matrix.schema import FORMAT
 
     document = read_toml(path, MAX_FILE_BYTES)
@@ -36,14 +37,17 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
-def _checked_document(path: Path, kind: str) -> dict[str, Any]:
+def read_document(path: Path, kind: str) -> dict[str, Any]:
+    """Return a matrix file that fits `SCHEMAS[kind]`, with its sources spelled out."""
     from envpin.matrix.schema import SCHEMAS, faults
 
-    document = read_document(path)
-    if kind in SCHEMAS:
-        for fault in faults(document, SCHEMAS[kind]):
-            raise InputError(f"{path}: {fault}", "Correct the file; `envpin matrix lint` lists every fault.")
-        spell_out_sources(document)
+    document = parse_document(path)
+    for fault in faults(document, SCHEMAS[kind]):
+        if fault.fatal:
+            layer = path.parents[0 if kind.endswith(".toml") else 1]
+            hint = f"Correct the file; `{command_line('matrix', 'lint', layer)}` lists every fault."
+            raise InputError(f"{path}: {fault.text}", hint)
+    spell_out_sources(document)
     return document
 
 
@@ -74,7 +78,7 @@ class Matrix:
         return cls([_base(), *(Path(overlay).expanduser() for overlay in named)])
 
     def files(self, directory: str) -> list[Path]:
-        """The TOML files of a directory, layer by layer."""
+        """The paths of a directory's TOML files, layer by layer."""
         return [layer / directory / name for layer in self.layers for name in _toml_names(layer / directory)]
 
     def documents(self, relative: str) -> list[dict[str, Any]]:
@@ -85,13 +89,17 @@ class Matrix:
             self._documents[relative] = [self._document(path, kind) for path in paths if path.is_file()]
         return self._documents[relative]
 
+    def documents_in(self, directory: str) -> dict[Path, dict[str, Any]]:
+        """The files of a directory, layer by layer."""
+        return {path: self._document(path, directory) for path in self.files(directory)}
+
     def bundled_documents(self, relative: str) -> list[dict[str, Any]]:
         """A file as envpin ships it, for the facts that a base matrix from an earlier release lacks."""
         return Matrix([bundled("matrix")]).documents(relative)
 
     @staticmethod
     def _document(path: Path, kind: str) -> dict[str, Any]:
-        return cached_from_files([path], "document", lambda: _checked_document(path, kind))
+        return cached_from_files([path], "document", lambda: read_document(path, kind))
 
     @cached_property
     def _package_files(self) -> dict[str, dict[tuple[Path, str], str]]:
@@ -129,7 +137,7 @@ class Matrix:
 
     def _releases(self, paths: dict[tuple[Path, str], Path]) -> Releases:
         def document(layer: Path, kind: str) -> dict[str, Any]:
-            return _checked_document(paths[layer, kind], kind) if (layer, kind) in paths else {}
+            return read_document(paths[layer, kind], kind) if (layer, kind) in paths else {}
 
         def make() -> tuple[Any, ...]:
             rows = group_by_release([(document(layer, "declared"), document(layer, "builds")) for layer in self.layers])

@@ -11,6 +11,10 @@ from envpin.model.target import Gpu
 
 ANY_ARCH = "any"
 """Stands for every architecture in a failure that no GPU had a part in."""
+RUNNERS = ("docker", "venv")
+"""The ways to install a cell, the default first, as flags and files name them. `runs.runners` has a class for each."""
+NO_RUNNER = "smoke"
+"""Stands for the runner in a record of an environment that its user installed."""
 _SHOW_KERNELS = ("kernels:", "jittor-compile:")
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from envpin.compat.judge import Judge
+from envpin.matrix.cells import Settings
 from envpin.matrix.evidence_index import index_of
 from envpin.matrix.store import Matrix
 from envpin.model import Finding, Gpu, PartialVersion, Resolution, Stack, Target
@@ -18,7 +19,6 @@ from envpin.model.cell import Cell, Pin
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of, parse_stored
 from envpin.project.model import Project
-from envpin.runs.settings import Settings
 from envpin.runs.views import WithoutBounds, WithoutRecords
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve

@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 from packaging.requirements import Requirement
 
 from envpin.compat.context import TORCH, Context
+from envpin.matrix.cells import Settings
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Target
 from envpin.model.cell import Pin
 from envpin.model.evidence import Record, split_key
 from envpin.model.requirements import name_of
 from envpin.model.spans import within
-from envpin.runs.settings import Settings
 
 T = TypeVar("T")
 Factor = tuple[str, str]

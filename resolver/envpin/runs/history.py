@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from envpin.matrix.cells import Runner
 from envpin.model import PartialVersion
 from envpin.model.evidence import Record, arch_key, build_key
 from envpin.runs.cells import Placed
 from envpin.runs.result import check_name
-from envpin.runs.settings import Runner
 
 
 def _tried(record: Record, check: Path) -> bool:

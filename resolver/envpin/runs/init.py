@@ -10,11 +10,11 @@ from pathlib import Path
 
 import tomlkit
 
-from envpin.matrix.schema import FORMAT
+from envpin.matrix.cells import FILE, parse_runner
+from envpin.matrix.schema import FLEET_RUNNER, FORMAT, faults
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, parse_number
 from envpin.project.read import read_project
-from envpin.runs import settings
 from envpin.runs.workflow import project_workflow
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, write_atomic
@@ -31,7 +31,9 @@ def runner_row(text: str, matrix: Matrix) -> dict[str, str]:
     if not match:
         raise InputError(f"{text!r} is not a runner", "Write LABEL=GPU or LABEL=GPU@DRIVER, as in gpu-a100=a100@535.")
     row = {key: value.strip() for key, value in match.groupdict().items() if value}
-    settings.parse_runner(row, matrix)
+    for fault in faults(row, FLEET_RUNNER):
+        raise InputError(f"--runner {text}: {fault.text}", "Write it as in gpu-a100=a100@535.")
+    parse_runner(row, matrix)
     return row
 
 
@@ -66,7 +68,7 @@ def init(root: Path, cells: str, source: str, budget: int, *, force: bool) -> li
         raise InputError("--source holds credentials, an expression or a line break", hint)
     read_project(root)
     files = {
-        inside(root, f"{OVERLAY}/{settings.FILE}"): cells,
+        inside(root, f"{OVERLAY}/{FILE}"): cells,
         inside(root, f"{OVERLAY}/.gitignore"): ".lock\n.*.tmp\n",
         inside(root, WORKFLOW): project_workflow(OVERLAY, source, budget),
     }

@@ -102,7 +102,7 @@ def write_rule(layer: Path, owner: str, rule: Row, *, drop: bool = False) -> Pat
     """Put `rule` in the place of the one with its id, or `drop` that one. Call it inside `store.writing`."""
     path = inside(layer, f"{DIRECTORY}/{owner}.toml")
     if path.exists():
-        read_document(path)
+        read_document(path, DIRECTORY)
     document = tomlkit.parse(read_text(path, verbatim=True) if path.exists() else _HEAD)
     rows = document.setdefault("rule", tomlkit.aot())
     for number in reversed([number for number, row in enumerate(rows) if row.get("id") == rule["id"]]):
@@ -128,8 +128,8 @@ def bounds_in(matrix: Matrix) -> list[Bound]:
     """The learned rules in force. A rule that a person wrote has no run to its name, and is left alone."""
     rows = {
         (name_of(path.stem), row.get("id")): row
-        for path in matrix.files(DIRECTORY)
-        for row in read_document(path).get("rule", ())
+        for path, document in matrix.documents_in(DIRECTORY).items()
+        for row in document.get("rule", ())
     }
     found = ((owner, row, _PROVENANCE.match(str(row.get("source", "")))) for (owner, _), row in rows.items())
     return [Bound(owner, row, made["when"], made["run"]) for owner, row, made in found if made]

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 from packaging.requirements import Requirement
 
 from envpin.compat.context import TORCH
+from envpin.matrix.cells import Runner, Settings
 from envpin.matrix.evidence import all_records
 from envpin.matrix.evidence_tables import REPEATS, open_failures
 from envpin.matrix.store import Matrix
@@ -25,7 +26,6 @@ from envpin.runs.cells import Cells, Placed, serves
 from envpin.runs.coverage import Candidate, Coverage, candidates, covered_builds
 from envpin.runs.history import History
 from envpin.runs.learned import retries
-from envpin.runs.settings import Runner, Settings
 from envpin.util.errors import InputError
 
 Request = Sequence[Requirement]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from envpin.compat.driver import min_driver
 from envpin.compat.judge import judge
 from envpin.compat.records import evidence_level
+from envpin.matrix.cells import Settings
 from envpin.matrix.evidence import all_records
 from envpin.matrix.evidence_tables import open_failures
 from envpin.matrix.store import Matrix
@@ -20,7 +21,6 @@ from envpin.model.finding import errors_in
 from envpin.model.requirements import parse_stored
 from envpin.model.spans import parse_version
 from envpin.runs.answers import Answers, Question
-from envpin.runs.settings import Settings
 from envpin.runs.views import WithoutBounds
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve

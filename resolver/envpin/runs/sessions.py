@@ -7,11 +7,11 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
+from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.runs import clock
 from envpin.runs.plan import Planner
-from envpin.runs.settings import load_settings
 from envpin.util.errors import EnvpinError
 
 BUDGET = 40

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,10 +9,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from envpin.matrix.evidence import DIRECTORY, lint_evidence, read_records, to_document
+from envpin.matrix.evidence import DIRECTORY, read_records, to_document
+from envpin.matrix.schema import SCHEMAS, faults
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record, split_key
 from envpin.runs import learned
+from envpin.util import toml_text
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import TEMPORARY, write_atomic
 from envpin.util.guard import inside, tree_inside
@@ -61,7 +62,7 @@ def file_name(record: Record) -> str:
 
 
 def faults_of(records: Iterable[Record]) -> list[str]:
-    return lint_evidence(to_document(records))
+    return [fault.text for fault in faults(to_document(records), SCHEMAS[DIRECTORY])]
 
 
 def add_records(layer: Path, records: Iterable[Record]) -> list[Record]:
@@ -80,15 +81,9 @@ def add_records(layer: Path, records: Iterable[Record]) -> list[Record]:
 
 
 def render(records: Iterable[Record]) -> str:
-    """The file is all generated and all strings, so it is written directly: tomlkit takes seconds on a large one."""
     document = to_document(records)
-    lines = ["# Written by `envpin matrix record` from real runs. Do not edit.", f"format = {document['format']}"]
-    for table in ("lock", "record"):
-        for row in document[table]:
-            lines += ["", f"[[{table}]]", *(f"{key} = {_quoted(value)}" for key, value in row.items())]
-    return "\n".join(lines) + "\n"
-
-
-def _quoted(text: str) -> str:
-    lines = [json.dumps(line, ensure_ascii=False)[1:-1] for line in text.split("\n")]
-    return f'"{lines[0]}"' if len(lines) == 1 else '"""\n' + "\n".join(lines) + '"""'
+    head = "# Written by `envpin matrix record` from real runs. Do not edit."
+    tables = [toml_text.table(head, {"format": document["format"]})]
+    for name in ("lock", "record"):
+        tables += (toml_text.table(f"[[{name}]]", row, toml_text.multiline) for row in document[name])
+    return "\n".join(tables)

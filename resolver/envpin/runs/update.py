@@ -12,7 +12,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from envpin.diagnose.signatures import lint_signatures
 from envpin.matrix.lint import lint
 from envpin.matrix.store import Matrix
 from envpin.runs.sources import read_source
@@ -74,9 +73,7 @@ def _remove_copy(copy: Path) -> None:
 
 def _require_fit(offered: Matrix, source: str, allow_older: bool) -> None:
     try:
-        faults = lint(offered, {"signatures": lint_signatures}) or (
-            [] if offered.package("torch") else ["it knows nothing of torch"]
-        )
+        faults = lint(offered) or ([] if offered.package("torch") else ["it knows nothing of torch"])
     except InputError as error:
         faults = [f"{error.message}. {error.hint}"]
     if faults:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+
+from envpin.util.log import debug
 
 Command = Sequence[str | os.PathLike[str]]
 _GRACE_SECONDS = 10
@@ -15,6 +18,7 @@ _GRACE_SECONDS = 10
 @contextmanager
 def running(command: Command, **options: Any) -> Iterator[subprocess.Popen[Any]]:
     """Start a process with `Popen`'s options. An exception in the block ends it, and all that it started."""
+    debug("running %s", shlex.join(map(str, command)))
     with subprocess.Popen(command, **options) as process:
         try:
             yield process

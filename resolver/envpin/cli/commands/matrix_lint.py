@@ -13,6 +13,7 @@ from pathlib import Path
 
 from envpin.cli.options import add_common_flags
 from envpin.cli.output import print_json, say
+from envpin.matrix.lint import lint
 from envpin.matrix.store import Matrix
 
 
@@ -22,12 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from envpin.diagnose.signatures import lint_signatures
-    from envpin.matrix.lint import lint
-    from envpin.runs.settings import lint_cells
-
     matrix = Matrix.load([*(args.matrix or ()), *args.overlays])
-    faults = lint(matrix, {"signatures": lint_signatures}) or lint_cells(matrix)
+    faults = lint(matrix)
     if args.json:
         print_json({"faults": faults})
     else:

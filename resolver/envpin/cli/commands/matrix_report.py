@@ -37,10 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from envpin.matrix.cells import load_settings
     from envpin.matrix.targets import parse_number
     from envpin.runs import clock, grid, page
     from envpin.runs.report import Report
-    from envpin.runs.settings import load_settings
 
     form = args.format or (_BY_SUFFIX.get(args.out.suffix.lower()) if args.out else None) or "grid"
     if args.out and (form == "grid" or args.json):

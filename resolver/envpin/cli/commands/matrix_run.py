@@ -81,10 +81,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _executor(args: argparse.Namespace, matrix: Matrix) -> Executor:
     from envpin.images.smoke import SmokeOptions, refuse_empty
+    from envpin.matrix.cells import load_settings
     from envpin.runs.cells import Cells
     from envpin.runs.execute import Executor
     from envpin.runs.runners import GB, DockerRunner, Runner, VenvRunner
-    from envpin.runs.settings import load_settings
 
     cells = Cells(matrix, load_settings(matrix, args.gpu))
     files = list(dict.fromkeys((*cells.settings.checks, *(path.resolve() for path in args.check))))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,27 +9,23 @@ from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 
+from envpin.matrix.rows import Row
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, parse_number, parse_platform
 from envpin.model import Gpu, PartialVersion
 from envpin.model.cell import Cell
+from envpin.model.evidence import RUNNERS
 from envpin.model.requirements import parse_typed
 from envpin.util.errors import InputError
 
 FILE = "cells.toml"
-_KINDS: dict[str, type] = {
-    **dict.fromkeys(("gpus", "drivers", "pythons", "requests", "coverage", "cells", "checks", "runner"), list),
-    **dict.fromkeys(("format", "new_days", "stale_days"), int),
-    **dict.fromkeys(("project", "platform"), str),
-}
-_MAX_DAYS = 36_500
 
 
 class Runner(NamedTuple):
     label: str
     gpu: Gpu
     driver: PartialVersion | None
-    using: str = "docker"
+    using: str = RUNNERS[0]
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,6 @@ def load_settings(matrix: Matrix, gpus: Sequence[str] = ()) -> Settings:
     keys: dict[str, Any] = {}
     paths = [layer / FILE for layer in matrix.layers if (layer / FILE).is_file()]
     for path, document in zip(paths, matrix.documents(FILE), strict=True):
-        _require_known(document, path)
         if "requests" in document:
             keys.pop("cells", None)  # A layer that says what to prove wants nothing else proven.
         keys.update(document)
@@ -69,14 +63,6 @@ def load_settings(matrix: Matrix, gpus: Sequence[str] = ()) -> Settings:
         return _parsed(keys, matrix)
     except InputError as error:
         raise InputError(f"{paths[-1] if paths else FILE}: {error.message}", error.hint) from None
-
-
-def _require_known(document: dict[str, Any], path: Path) -> None:
-    for key, value in document.items():
-        if key not in _KINDS:
-            raise InputError(f"{path}: unknown key {key}", f"The keys are {', '.join(_KINDS)}.")
-        if type(value) is not _KINDS[key] or (type(value) is int and not 0 <= value <= _MAX_DAYS):
-            raise InputError(f"{path}: {key} cannot be {value!r}", "docs/nightly.md gives an example of each key.")
 
 
 def _parsed(keys: dict[str, Any], matrix: Matrix) -> Settings:
@@ -103,22 +89,6 @@ def _request(texts: object) -> tuple[Requirement, ...]:
     return tuple(parse_typed(str(text)) for text in (texts if isinstance(texts, list) else [texts]))
 
 
-def parse_runner(row: object, matrix: Matrix) -> Runner:
-    if not isinstance(row, dict) or not {"label", "gpu"} <= row.keys() <= {"label", "gpu", "driver", "using"}:
-        raise InputError("a [[runner]] has the keys label and gpu, and maybe driver and using", "Correct that row.")
-    if row.get("using", "docker") not in ("docker", "venv"):
-        raise InputError(f"a runner cannot be using {row['using']!r}", 'Write "docker" or "venv".')
-    if not re.fullmatch(r"\w[\w.-]{0,99}", str(row["label"]), re.ASCII):
-        raise InputError(f"{row['label']!r} is not a runner's label", "Use letters, digits, dots and dashes.")
+def parse_runner(row: Row, matrix: Matrix) -> Runner:
     target = make_target(matrix, str(row["gpu"]), driver=row.get("driver"))
-    return Runner(str(row["label"]), target.gpus[0], target.driver, row.get("using", "docker"))
-
-
-def lint_cells(matrix: Matrix) -> list[str]:
-    try:
-        settings = load_settings(matrix)
-    except InputError as error:
-        return [error.message]
-    named = {need.name for request in (*settings.requests, settings.coverage) for need in request}
-    unknown = [f"{FILE}: the matrix has no package {name}" for name in sorted(named) if not matrix.package(name)]
-    return unknown + [f"{FILE}: there is no check {path}" for path in settings.checks if not path.is_file()]
+    return Runner(str(row["label"]), target.gpus[0], target.driver, row.get("using", RUNNERS[0]))
