@@ -99,9 +99,9 @@ def check(
         parsed += read.requirements
         complete |= read.complete
         machine = machine.over(make_target(loaded, **read.target))
-    verdict = solve(parsed, machine, loaded, exact=bool(files), complete=complete)
-    for read in reads:
-        verdict = read.amend(verdict, loaded)
+    verdict = solve(
+        parsed, machine, loaded, exact=bool(files), complete=complete, limits=[read.limits for read in reads]
+    )
     return replace(verdict, findings=(*verdict.findings, *staleness(loaded)))
 
 

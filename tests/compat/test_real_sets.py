@@ -56,3 +56,24 @@ def test_xformers_refuses_blackwell_and_is_not_said_to_run_there_from_ptx(gpu, d
         doubted,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("tag", "broken"),
+    [
+        *((tag, True) for tag in ("pt113", "pt210cu128", "pt2.5.1cu121", "cu12torch2.4cxx11abifalse", "torch230cu121")),
+        *(
+            (tag, False)
+            for tag in ("pt21cu121", "cuda12.1.torch2.1.2", "torch2.0.0andhigher", "torch211cu121", "opt20")
+        ),
+    ],
+)
+@pytest.mark.parametrize("name", ["torch-scatter", "not-in-the-matrix"])
+def test_the_torch_in_a_local_tag_binds(name, tag, broken, cli):
+    answer = cli("check", "--gpu", "a100", "--platform", "linux", "--json", "torch==2.1.2", f"{name}==2.1.2+{tag}").json
+    assert any(finding["cause"] == "torch-abi-mismatch" for finding in answer["findings"]) == broken
+
+
+def test_resolve_takes_the_torch_that_a_local_tag_names(cli):
+    answer = cli("resolve", "--gpu", "a100", "--json", "torch", "foo-ops==1.0+pt113").json
+    assert answer["stack"]["packages"]["torch"].startswith("1.13.")

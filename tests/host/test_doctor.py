@@ -1,5 +1,7 @@
 """Environments made of metadata and small compiled libraries. test_real_environments.py installs real ones."""
 
+import base64
+import hashlib
 import json
 import shutil
 import subprocess
@@ -124,9 +126,21 @@ def test_packages_of_one_module(kept, removed, venv, doctor):
     venv.add(kept, version)
     venv.add(removed, version)
     answer = doctor(*A100)
-    assert answer["causes"] == ["package-version-conflict"]
+    assert (answer["verdict"], "which is installed last" in answer["said"]) == ("unknown", True)
     assert f"uninstall -y {kept} {removed} && " in answer["repair"]
     assert answer["repair"].endswith(f"--no-deps {kept}=={version}")
+
+
+@pytest.mark.parametrize(
+    ("last", "gpu", "verdict"), [("cpu", "a100", "broken"), ("gpu", "a100", "unknown"), ("cpu", "cpu", "unknown")]
+)
+def test_the_files_show_whether_a_gpu_build_was_overwritten(last, gpu, verdict, venv, doctor):
+    library = "onnxruntime/capi/state.so"
+    for name, content in (("onnxruntime-gpu", b"gpu"), ("onnxruntime", b"cpu")):
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+        venv.add(name, "1.20.1", RECORD=f"{library},sha256={digest},3\n")
+    write(venv.site / library, last)
+    assert doctor("--gpu", gpu, "--driver", "550")["verdict"] == verdict
 
 
 def test_two_cuda_majors_clash_only_where_their_files_do(venv, doctor):

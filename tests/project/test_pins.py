@@ -91,8 +91,8 @@ def test_a_file_for_another_python_or_platform_is_broken(tree):
     )
     for name, cause in (("pyproject.toml", "python-unsupported"), ("r.txt", "platform-unsupported")):
         pins = read_pins(root / name, matrix)
-        verdict = pins.amend(
-            check(pins.requirements, make_target(matrix, "a100", "linux", driver="550"), matrix), matrix
+        verdict = check(
+            pins.requirements, make_target(matrix, "a100", "linux", driver="550"), matrix, limits=[pins.limits]
         )
         assert (verdict.verdict, verdict.findings[0].cause) == ("broken", cause)
 

@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envpin.compat.context import NUMPY, TORCH, Context, describe, unknown
 from envpin.compat.vendor import vendors_of
 from envpin.model import Build, Cause, Finding
+from envpin.model.requirements import parse_stored
 from envpin.model.spans import parse_version, within
+
+# `torch2.4` and `pt2.5.1`; PyG's `pt113`; NATTEN's `torch230`. `torch210` can be 2.1.0 or 2.10, and is not read.
+_TORCH_IN_TAG = re.compile(
+    r"(?:torch|(?<![a-z])pt)(\d)\.(\d+)|(?<![a-z])pt(\d)(\d\d?)(?!\d)|torch(\d)([02-9]|\d\d)\d(?!\d)"
+)
+
+
+def torch_in_tag(version: Version) -> Requirement | None:
+    """Return the torch that a version such as `2.1.0+pt113cu117` was built for, if its local tag names one."""
+    match = _TORCH_IN_TAG.search(version.local) if version.local else None
+    if not match:
+        return None
+    release = ".".join(filter(None, match.groups()))
+    return parse_stored(f"{TORCH}>={release}" if "andhigher" in match.string else f"{TORCH}=={release}.*")
 
 
 def is_binary_extension(build: Build, context: Context) -> bool:
@@ -24,6 +43,13 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
         message = f"{build} is compiled against NumPy 1, so its NumPy bridge fails under {other}"
         fix = f"Install '{numpy_bound(build)}', or a newer {build.name}."
         yield Finding(Cause.NUMPY_ABI, "error", message, fix, build.origin, (build.name, other.name))
+    if (
+        other.name == TORCH
+        and (bound := torch_in_tag(build.version))
+        and not within(other.version, str(bound.specifier))
+    ):
+        message, fix = f"{build} is built for {bound}, not for {other}", "Use the wheel that is made for this torch."
+        yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, "its local version", (build.name, other.name))
     if other.name == TORCH and is_binary_extension(build, context):
         yield from _symbols(build, other, context)
         yield from _runtime(build, other, context)
@@ -34,11 +60,11 @@ def _symbols(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
     needs = [*context.required(build, TORCH), *(need for need in build.checks if need.startswith(f"{TORCH}=="))]
     stated = [str(need) for need in needs if "==" in str(need).partition(";")[0]]
     if None not in (build.cxx11_abi, torch.cxx11_abi) and build.cxx11_abi != torch.cxx11_abi:
-        own, theirs = ("C++11" if each.cxx11_abi else "pre-C++11" for each in (build, torch))
+        own, theirs = ("C++11" if side.cxx11_abi else "pre-C++11" for side in (build, torch))
         message = f"{build} uses the {own} ABI and {describe(torch)} the {theirs} one"
         yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, build.origin, names)
-    elif stated:
-        return  # The makers named their torch; `requirements` holds them to it.
+    elif stated or torch_in_tag(build.version):
+        return  # The makers named their torch, and are held to that.
     elif build.links is not None and _symbols_were_read(torch, context):
         linked = sorted(map(parse_version, build.links.split()))
         if parse_version(torch.version.public) not in linked:

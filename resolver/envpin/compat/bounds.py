@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from envpin.compat.abi import numpy_bound
+from envpin.compat.abi import numpy_bound, torch_in_tag
 from envpin.compat.context import Context
 from envpin.compat.rules import demands
 from envpin.matrix.store import Matrix
@@ -28,6 +28,8 @@ def bounds_of(build: Build, context: Context) -> Iterator[PackageBound]:
     for text in filter(None, (numpy_bound(build), *build.checks)):
         if context.applies(parse_stored(text), build):
             yield PackageBound(parse_stored(text), build)
+    if torch := torch_in_tag(build.version):
+        yield PackageBound(torch, build)
     for rule in demands(build, "package", context):
         yield PackageBound(parse_stored(rule.needs["package"]), build, rule.pull, rule.build)
 

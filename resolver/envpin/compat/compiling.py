@@ -8,6 +8,7 @@ from dataclasses import replace
 from envpin.compat import rules
 from envpin.compat.arch import spell
 from envpin.compat.context import TORCH, Context, describe, needs_flag, unknown
+from envpin.compat.toolkits import distance
 from envpin.matrix.cuda import Toolkit
 from envpin.matrix.rows import Row, words
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion, Target
@@ -154,7 +155,7 @@ class Job:
         if self.torch and self.torch.cuda:
             own = self.torch.cuda
             same_major = cuda.matching(own.first(1))
-            return sorted(same_major, key=lambda toolkit: (not toolkit.cuda.agrees(own), toolkit.cuda.below(own)))
+            return sorted(same_major, key=lambda toolkit: distance(toolkit.cuda, own))
         known = target.driver and cuda.paired_cuda(target.driver)
         return [toolkit for toolkit in reversed(cuda.toolkits) if not (known and known.below(toolkit.cuda))]
 

@@ -9,6 +9,7 @@ from envpin.compat.arch import has_cuda_code, runs_only_from_ptx
 from envpin.compat.context import Context, describe, needs_flag
 from envpin.compat.rules import demands
 from envpin.compat.toolchain import toolchain_for
+from envpin.compat.toolkits import driver_floor
 from envpin.matrix.cuda import Floor
 from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, PartialVersion, Stack, Target
@@ -92,20 +93,19 @@ def _without_driver(build: Build, need: _Need, demand: str, context: Context) ->
 
 def min_driver(stack: Stack, target: Target, matrix: Matrix) -> PartialVersion | None:
     """The lowest driver for the stack, not counting optional packages that nobody asked for."""
-    context, windows = Context(target, matrix), target.windows_driver
+    context = Context(target, matrix)
     if not context.uses_nvidia():
         return None
-    floors = [need.floor.driver for need in _gpu_needs(context)]
+    floors: list[PartialVersion | None] = [need.floor.driver for need in _gpu_needs(context)]
     for build in stack.builds:
         package = context.package(build)
         if not package.optional or build.name in stack.requested:
             floors += [need.floor.driver for need in _build_needs(build, context)]
             spans = (rule.needs["driver"] for rule in demands(build, "driver", context))
             floors += [bound for span in spans for sign, bound in clauses(span) if sign == ">="]
-            paired = package.jit == "ptx" and target.nvcc and matrix.cuda.paired_driver(target.nvcc, windows)
-            if paired:
-                floors.append(paired.driver)
+            if package.jit == "ptx" and target.nvcc:
+                floors.append(driver_floor(target.nvcc, target, matrix, ptx=True))
     toolchain = toolchain_for(stack, target, matrix)
-    if toolchain and not stack.cuda and (floor := matrix.cuda.floor(toolchain.nvcc, windows)):
-        floors.append(floor.driver)
-    return max(floors, default=None)
+    if toolchain and not stack.cuda:
+        floors.append(driver_floor(toolchain.nvcc, target, matrix))
+    return max(filter(None, floors), default=None)

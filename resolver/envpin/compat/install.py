@@ -1,11 +1,13 @@
-"""Whether a build installs at all: platform, Python and glibc."""
+"""Whether a build, a dependency file or a lock installs at all: platform, Python and glibc."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from envpin.compat.context import Context, describe, unknown
-from envpin.model import Build, Cause, Finding
+from envpin.model import Build, Cause, Finding, PartialVersion, Target
+from envpin.model.tags import PLATFORM_TAGS, python_fits
 
 INSTALL_CAUSES = frozenset((Cause.PLATFORM_UNSUPPORTED, Cause.PYTHON_UNSUPPORTED, Cause.GLIBC_TOO_OLD))
 """What an installer would refuse by itself."""
@@ -56,3 +58,38 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
         message = f"{build} serves {_served(build, context)} and {other} serves {_served(other, context)}"
         fix = "Use releases from the same period."
         yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, fix, build.origin, (build.name, other.name))
+
+
+class FileLimits(NamedTuple):
+    """The platforms and Pythons that a file is for, which an installer enforces whatever its pins are."""
+
+    platforms: tuple[str, ...] = tuple(PLATFORM_TAGS)
+    python: str = ""
+
+    def admits(self, python: PartialVersion) -> bool:
+        return python_fits(self.python, python, any_patch=True)
+
+
+def check_file(limits: FileLimits, pinned: Sequence[Build], context: Context) -> Iterator[Finding]:
+    """Yield an error if a file is not for the target, or for none of the Pythons that its `pinned` builds serve."""
+    target = context.target
+    if target.wheel_platform and target.wheel_platform not in limits.platforms:
+        message = f"the file is for {', '.join(limits.platforms) or 'another platform'}, not {target.platform}"
+        yield Finding(Cause.PLATFORM_UNSUPPORTED, "error", message, "Lock again for this platform.")
+    pythons = [target.python] if target.python else context.matrix.pythons
+    usable = [python for python in pythons if all(python in context.pythons(build) for build in pinned)]
+    if usable and not any(map(limits.admits, usable)):
+        other = f"not {target.python}" if target.python else f"and its pins serve {min(usable)} to {max(usable)}"
+        message = f"the file is for Python {limits.python}, {other}"
+        yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, "Change the Python, or the pins.")
+
+
+def check_lock(platform: str, glibc: tuple[PartialVersion, str] | None, machine: Target) -> Iterator[Finding]:
+    """Yield an error if a machine cannot install a lock. `glibc` is its wheels' floor, and whose that is."""
+    if Target(platform=platform).wheel_platform != machine.wheel_platform:
+        message = f"the lock is for {platform}, and this machine is {machine.platform}"
+        fix = f"Sync it there, or lock again with --platform {machine.platform}."
+        yield Finding(Cause.PLATFORM_UNSUPPORTED, "error", message, fix)
+    elif glibc and machine.glibc and machine.glibc.below(glibc[0]):
+        message = f"the locked {glibc[1]} needs glibc {glibc[0]}; this machine has {machine.glibc}"
+        yield Finding(Cause.GLIBC_TOO_OLD, "error", message, f"Lock again with --glibc {machine.glibc}.")

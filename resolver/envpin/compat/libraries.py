@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from envpin.compat.context import Context, describe, unknown
+from envpin.compat.overlaps import library_of
 from envpin.model import PYPI, Build, Cause, Finding, Stack
 
-_CUDA_SUFFIX = re.compile(r"-cu\d+$")
 _CUDNN = re.compile(r"(?:libcudnn\w*\.so\.|cudnn\w*64_)(\d+)")
 
 
@@ -34,7 +34,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
 
 def _pinned_beside_declared(build: Build, library: Build, context: Context) -> Iterator[Finding]:
     """A build that was not read has no known pins, but its CUDA and its cuDNN major still bound these libraries."""
-    stem = _CUDA_SUFFIX.sub("", library.name)
+    stem = library_of(library.name)
     if not build.cuda or library.name not in (stem, f"{stem}-cu{build.cuda.major}"):
         return
     if stem == "nvidia-cudnn":
@@ -50,14 +50,14 @@ def _pinned_beside_declared(build: Build, library: Build, context: Context) -> I
 def _clashes(build: Build, own: list[str], other: Build, others: list[str], context: Context) -> Iterator[Finding]:
     names, fix = (build.name, other.name), "Use releases with the same CUDA, or separate environments."
     for name in sorted(set(own) & set(others)):
-        first, second = (context.required(each, name)[0].specifier for each in (build, other))
+        first, second = (context.required(side, name)[0].specifier for side in (build, other))
         if (first & second).is_unsatisfiable():
             message = f"{build} requires {name}{first} and {other} requires {name}{second}"
             yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "error", message, fix, build.origin, names)
             return
-    stems = {_CUDA_SUFFIX.sub("", name): name for name in others}
+    stems = {library_of(name): name for name in others}
     for name in own:
-        stem = _CUDA_SUFFIX.sub("", name)
+        stem = library_of(name)
         if stems.get(stem, name) != name and context.matrix.named_in("one_copy", stem):
             message = f"{build} brings {name} and {other} brings {stems[stem]}, which overwrite each other's files"
             yield unknown(message, fix, build, other, avoided=True)

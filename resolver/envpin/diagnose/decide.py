@@ -32,7 +32,7 @@ class StackFacts(NamedTuple):
     platform: str | None = None
     installed: frozenset[str] = frozenset()
     oldest_gpu: Arch | None = None
-    circumstances: frozenset[str] = frozenset()
+    observed: frozenset[str] = frozenset()
 
 
 class Decision(NamedTuple):
@@ -85,7 +85,7 @@ def _applies(signature: Signature, scan: Scan, judged: StackFacts) -> bool:
         and (not signature.platform or judged.platform in signature.platform)
         and (not signature.installed or not judged.installed.isdisjoint(signature.installed))
         and (not signature.gpu_below or (judged.oldest_gpu or signature.gpu_below) < signature.gpu_below)
-        and signature.when <= judged.circumstances
+        and signature.when <= judged.observed
         and (not signature.cleared or signature.cleared in judged.cleared)
         and not any(signature.unless in error.packages and error.cause == signature.cause for error in judged.errors)
     )

@@ -8,24 +8,25 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from packaging.requirements import Requirement
-from packaging.version import Version
 
+from envpin.compat import toolkits
 from envpin.compat.context import TORCH
-from envpin.diagnose.circumstances import circumstances
+from envpin.compat.stand_ins import local_extension
 from envpin.diagnose.decide import Decision, Match, StackFacts, decide, find_matches
 from envpin.diagnose.pasted import PastedEnvironment, read_environment
 from envpin.diagnose.scan import Scan, scan
 from envpin.diagnose.signatures import CODE_FAULTS, OUTSIDE_FAULTS, load_signatures
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Cause, Finding, Target, Verdict
+from envpin.model import Cause, Finding, PartialVersion, Target, Verdict
 from envpin.model.finding import by_severity, errors_in
+from envpin.model.tags import cuda_of_variant
 from envpin.solve.check import check
+from envpin.solve.matching import Unversioned
 
 _BUILDS_AN_EXTENSION = re.compile(
     r"Error building extension|Error compiling objects for extension|DTORCH_EXTENSION_NAME|ninja: build stopped"
     r"|nvcc(?:\.exe)?' failed with exit|errors? detected in the compilation of"
 )
-_SOME_EXTENSION = Build("local-extension", Version("0"), "source", index="local")
 _ANY_MACHINE = Target()
 
 
@@ -71,7 +72,7 @@ def diagnose(
         platform=environment.target.platform,
         installed=frozenset(environment.pins),
         oldest_gpu=min((gpu.sm for gpu in environment.target.gpus if gpu.sm), default=None),
-        circumstances=frozenset(circumstances(environment, matrix)),
+        observed=_observed(environment, matrix),
     )
     matches = find_matches(found, signatures, judged)
     decision = decide(matches, judged, found.unrecognised)
@@ -86,18 +87,21 @@ def _judge(environment: PastedEnvironment, text: str, matrix: Matrix) -> Verdict
     compiles = TORCH in pins and _BUILDS_AN_EXTENSION.search(text)
     if TORCH in pins and "+" in str(pins[TORCH].specifier):
         target = replace(target, cuda=None)
-    verdict = check(list(pins.values()), target, matrix, extra_builds=[_SOME_EXTENSION] if compiles else [])
-    # The judge speaks of one reading of each package, whose version the text may never have stated.
-    builds = verdict.stack.builds if verdict.stack else ()
-    wording = {str(build): build.name for build in builds if build.name in pins and not pins[build.name].specifier}
-    wording[str(_SOME_EXTENSION)] = "the extension"
-    return replace(verdict, findings=tuple(_reworded(finding, wording) for finding in verdict.findings))
+    stated = [pin if pin.specifier else Unversioned(str(pin)) for pin in pins.values()]
+    return check(stated, target, matrix, extra_builds=[local_extension(matrix, "the extension")] if compiles else [])
 
 
-def _reworded(finding: Finding, wording: dict[str, str]) -> Finding:
-    for old, new in wording.items():
-        finding = finding._replace(message=finding.message.replace(old, new))
-    return finding
+def _observed(environment: PastedEnvironment, matrix: Matrix) -> frozenset[str]:
+    """Return the names for a signature's `when` that hold. They are no faults, but tell a symptom's causes apart."""
+    target, torch = environment.target, environment.pins.get(TORCH)
+    variant = str(torch.specifier).partition("+")[2] if torch else ""
+    cuda = cuda_of_variant(variant)
+    holding = {
+        "cpu-torch": variant == "cpu",
+        "toolkit-differs": toolkits.differs_from(PartialVersion.parse(cuda) if cuda else None, target),
+        "driver-behind-toolkit": toolkits.is_ahead_of_driver(target, matrix),
+    }
+    return frozenset(name for name, holds in holding.items() if holds)
 
 
 def _cleared(verdict: Verdict) -> frozenset[str]:

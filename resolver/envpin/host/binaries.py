@@ -5,24 +5,21 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from packaging.version import Version
 
 from envpin.binary import elf, fatbin, pe
 from envpin.binary.symbols import is_torch_library, is_torch_symbol
 from envpin.compat.context import TORCH, unknown
 from envpin.compat.judge import Judge
+from envpin.compat.stand_ins import local_extension
 from envpin.host.packages import Installed
 from envpin.host.probe import list_dir
-from envpin.model import Arch, Build, Cause, Finding, PartialVersion
+from envpin.model import Arch, Cause, Finding, PartialVersion
 from envpin.util.cache import cached_from_files
 from envpin.util.errors import CorruptError
 
-_STAND_IN = Build("local-extension", Version("0"), "any", index="local")
 _CUDART = re.compile(r"libcudart[\w-]*\.so\.(\d+)|cudart64_(\d\d)")
 _PYTHON_TAG = re.compile(r"\.(?:cpython-|cp)(3\d+)")
 _SHOWN_SYMBOLS = 3
@@ -113,21 +110,19 @@ class InstalledTorch:
 
 
 def kernel_findings(binary: Binary, owner: str, judge: Judge) -> Iterator[Finding]:
-    """The judge's word on a binary's kernels, as if it were a build of its own."""
+    """Yield the judge's findings on a binary's kernels, as if it were a build of its own."""
     if binary.fault:
         yield unknown(f"cannot read {binary.path}: {binary.fault}", f"Reinstall {owner}.")
     if not (binary.cubin or binary.ptx):
         return
     platform = judge.context.target.wheel_platform or "any"
-    build = replace(
-        _STAND_IN, platform=platform, cubin=binary.cubin, ptx=binary.ptx, ptx_isa=binary.ptx_isa, cuda=binary.cuda
-    )
+    kernels = {"cubin": binary.cubin, "ptx": binary.ptx, "ptx_isa": binary.ptx_isa, "cuda": binary.cuda}
+    build = local_extension(judge.context.matrix, f"{binary.path.name} of {owner}", platform=platform, **kernels)
     archs = ";".join(dict.fromkeys(str(sm) for _, sm in judge.context.target.nvidia))
     for finding in judge.check_build(build):
-        message = finding.message.replace(str(build), f"{binary.path.name} of {owner}")
         rebuild = f'Rebuild {owner} with TORCH_CUDA_ARCH_LIST="{archs}", or install a wheel of it with those kernels.'
         fix = rebuild if finding.cause in (Cause.ARCH_NOT_IN_BUILD, Cause.PTX_TOO_NEW) else finding.fix
-        yield finding._replace(message=message, fix=fix, source=str(binary.path), packages=(owner,))
+        yield finding._replace(fix=fix, source=str(binary.path), packages=(owner,))
 
 
 def link_findings(binaries: Sequence[Binary], owner: str, torch: InstalledTorch | None) -> Iterator[Finding]:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from envpin.compat.context import TORCH, Context
 from envpin.compat.judge import Judge
+from envpin.compat.overlaps import INSTALL_ORDER
+from envpin.compat.verdict import conclude, of_alternatives
 from envpin.host import machine as this_machine
 from envpin.host.binaries import InstalledTorch, kernel_findings, link_findings, read_binaries
 from envpin.host.environment import Environment
@@ -22,7 +25,7 @@ from envpin.host.system import detect_system
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
 from envpin.model import Cause, Finding, Target, Verdict
-from envpin.model.finding import by_severity, errors_in
+from envpin.model.finding import errors_in
 from envpin.solve.check import check
 
 
@@ -65,7 +68,7 @@ def examine(environment: Environment, stated: Target, matrix: Matrix, loose: Seq
     wheels = wheel_libraries(inventory.packages, environment)
     about_binaries = list(_binary_findings(inventory, environment, set(wheels), judge))
     shadowing = shadows(wheels, inventory.packages)
-    overlaps = list(find_overlaps(inventory.packages, matrix))
+    overlaps = list(find_overlaps(inventory.packages, judge.context))
 
     findings = [*about_machine, *verdict.findings, *about_binaries, *shadowing.values()]
     findings += (overlap.finding for overlap in overlaps)
@@ -73,16 +76,18 @@ def examine(environment: Environment, stated: Target, matrix: Matrix, loose: Seq
     if harmful := [directory for directory, finding in shadowing.items() if finding.severity == "error"]:
         commands.drop_from_library_path(harmful)
     _mend_packages(commands, verdict, about_binaries, overlaps, inventory, judge.context)
-    return Checkup(_concluded(verdict, findings), environment, inventory, machine, " && ".join(commands.steps) or None)
+    return Checkup(conclude(verdict, findings), environment, inventory, machine, " && ".join(commands.steps) or None)
 
 
 def _check(inventory: Inventory, target: Target, matrix: Matrix) -> Verdict:
+    """Return the verdict on the versions, without the open questions that the files on disk are read for."""
     pins, read = list(inventory.pins.values()), list(inventory.read.values())
     verdict = check(pins, target, matrix, exact=True, complete=True, extra_builds=read)
 
     def settled_by_the_files(finding: Finding) -> bool:
         names = finding.packages
-        return finding.is_unknown and names[1:] == (TORCH,) and names[0] in inventory.binaries
+        symbols_are_read = finding.is_unknown and names[1:] == (TORCH,) and names[0] in inventory.binaries
+        return symbols_are_read or finding.missing == INSTALL_ORDER
 
     return replace(verdict, findings=tuple(found for found in verdict.findings if not settled_by_the_files(found)))
 
@@ -108,12 +113,7 @@ def _kernels(inventory: Inventory, owner: str, judge: Judge) -> Iterator[Finding
     with_code = [binary for binary in inventory.binaries[owner] if binary.cubin or binary.ptx or binary.fault]
     findings = [list(kernel_findings(binary, owner, judge)) for binary in with_code]
     package = inventory.packages.get(owner)
-    chooses = package and package.from_index and not all(map(errors_in, findings))
-    for finding in (finding for group in findings for finding in group):
-        if chooses and finding.severity == "error":
-            yield finding._replace(cause=Cause.NOT_JUDGED, severity="warning")
-        else:
-            yield finding
+    return of_alternatives(findings) if package and package.from_index else chain(*findings)
 
 
 def _mend_packages(
@@ -130,14 +130,7 @@ def _mend_packages(
     if change := fewest_changes(errors_in(verdict.findings), inventory, context):
         commands.change(change)
         if any(build.name == TORCH for build in change.builds):
-            stale |= {name for name, found in inventory.binaries.items() if any(each.uses_torch for each in found)}
+            stale |= {name for name, found in inventory.binaries.items() if any(binary.uses_torch for binary in found)}
     replaced = {build.name for build in change.builds} if change else set()
     for name in sorted((stale - replaced) & inventory.packages.keys()):
         commands.rebuild(inventory.packages[name])
-
-
-def _concluded(verdict: Verdict, findings: list[Finding]) -> Verdict:
-    if errors_in(findings):
-        return replace(verdict, verdict="broken", findings=by_severity(it for it in findings if not it.missing))
-    unknown = any(finding.is_unknown for finding in findings)
-    return replace(verdict, verdict="unknown" if unknown else "works", findings=by_severity(findings))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import csv
+import hashlib
 import json
 import os
 import re
+from base64 import urlsafe_b64encode
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -80,6 +83,16 @@ class Installed:
             return [self.site / name for name in self.recorded_binaries]
         modules = read_head(self.info / "top_level.txt").split() or [self.name.replace("-", "_")]
         return [path for module in modules if module.isidentifier() for path in binaries_under(self.site / module)]
+
+    def is_intact(self, path: str) -> bool:
+        """Tell whether a recorded binary is on disk with the hash that this package recorded for it."""
+        if not os.path.isfile(self.site / path):
+            return False
+        digest = hashlib.sha256()
+        with suppress(OSError), (self.site / path).open("rb") as stream:
+            for block in iter(lambda: stream.read(1 << 20), b""):
+                digest.update(block)
+        return self.recorded_binaries[path] == f"sha256={urlsafe_b64encode(digest.digest()).decode().rstrip('=')}"
 
     def stated(self, variable: str) -> str:
         """A string constant of its version.py, where torch and its companions record how they were built."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from envpin.compat.context import Context
 from envpin.compat.libraries import cudnn_major
 from envpin.compat.toolchain import build_script_variables, proven_toolkits, toolchain_for
+from envpin.compat.toolkits import distance, driver_floor
 from envpin.images.catalog import Catalog, CudaImage
 from envpin.matrix.store import Matrix
 from envpin.model import Arch, Build, PartialVersion, Stack, Target
@@ -134,11 +135,9 @@ class Needs:
 
     def _floor(self, source: CudaImage, *, compiles: bool = True) -> PartialVersion | None:
         """PTX needs the toolkit's own driver. vllm brings numba for the CPU, and keeps a toolkit for FlashInfer."""
-        cuda, for_another = self.matrix.cuda, not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
+        for_another = not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
         from_ptx = any(self.matrix.package_of(build).jit == "ptx" for build in self.stack.builds)
-        from_ptx = from_ptx and compiles and not for_another
-        floor = (cuda.paired_driver if from_ptx else cuda.floor)(source.version, self.target.windows_driver)
-        return floor.driver if floor else None
+        return driver_floor(source.version, self.target, self.matrix, ptx=from_ptx and compiles and not for_another)
 
     def _no_image(self, lack: str) -> EnvpinError:
         return EnvpinError(
@@ -148,11 +147,8 @@ class Needs:
 
 
 def _in_order(toolkits: list[CudaImage], cuda: PartialVersion | None) -> list[CudaImage]:
-    """The stack's own CUDA, then later minors, then earlier ones. With none, the oldest asks least of the driver."""
+    """Return the images for a CUDA, nearest first. With none named, the oldest asks least of the driver."""
     if cuda is None:
-        return sorted(toolkits, key=lambda each: (each.version.major < 12, each.version))
-    same_major = [each for each in toolkits if each.version.major == cuda.major]
-    if len(cuda.parts) == 1:
-        return same_major[::-1]
-    later = [each for each in same_major if not each.version.below(cuda)]
-    return later + [each for each in reversed(same_major) if each not in later]
+        return sorted(toolkits, key=lambda image: (image.version.major < 12, image.version))
+    same_major = [image for image in toolkits if image.version.major == cuda.major]
+    return sorted(same_major, key=lambda image: distance(image.version, cuda))

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from envpin.compat.install import check_lock
 from envpin.host.system import detect_system
 from envpin.index.settings import read_settings
 from envpin.index.urls import holds_token, is_url
@@ -22,7 +23,8 @@ from envpin.lockfile import requirements_txt, store
 from envpin.lockfile.model import Lock, LockedPackage
 from envpin.matrix import build_tools
 from envpin.matrix.store import Matrix
-from envpin.model import Cause
+from envpin.model import Target
+from envpin.model.finding import as_error
 from envpin.project.torch_index import split_variant
 from envpin.util import toml_text
 from envpin.util.errors import EnvpinError, OutsideError
@@ -68,16 +70,10 @@ def sync(
 
 
 def _check_machine(lock: Lock) -> None:
-    system, platform = detect_system(Path("/")), lock.target["platform"]
-    if {system.platform, platform} != {"linux", "wsl"} and system.platform != platform:
-        message = f"[{Cause.PLATFORM_UNSUPPORTED}] the lock is for {platform}, and this machine is {system.platform}"
-        raise EnvpinError(message, f"Sync it there, or lock again with --platform {system.platform}.")
-    floor = glibc_floor(lock.wheels)
-    if floor and system.glibc and system.glibc.below(floor[0]):
-        message = (
-            f"[{Cause.GLIBC_TOO_OLD}] the locked {floor[1]} needs glibc {floor[0]}; this machine has {system.glibc}"
-        )
-        raise EnvpinError(message, f"Lock again with --glibc {system.glibc}.")
+    system = detect_system(Path("/"))
+    machine = Target(platform=system.platform, glibc=system.glibc)
+    if errors := list(check_lock(lock.target["platform"], glibc_floor(lock.wheels), machine)):
+        raise as_error(errors)
 
 
 @dataclass

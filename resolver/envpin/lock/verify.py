@@ -2,54 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
-from envpin.compat.context import unknown
+from envpin.compat.abi import torch_in_tag
+from envpin.compat.context import TORCH, unknown
 from envpin.compat.records import evidence_level
-from envpin.lock.request import LOCAL_EXTENSION
+from envpin.compat.stand_ins import local_extension
+from envpin.compat.verdict import conclude, for_chosen_stack
 from envpin.lockfile.model import LockedPackage
 from envpin.matrix.store import Matrix
-from envpin.model import PYPI, Build, Cause, Finding, Stack, Target, Verdict
+from envpin.model import PYPI, Build, Cause, Stack, Target, Verdict
 from envpin.solve.check import check
-from envpin.solve.matching import TORCH_IN_TAG
-
-_STATED_BY_THE_LOCK = ("driver", "nvcc", "gcc", "msvc", "glibc")
 
 
 def verify(
     packages: Iterable[LockedPackage], target: Target, matrix: Matrix, chosen: Stack | None = None, *, own_cuda: bool
 ) -> Verdict:
-    """`own_cuda` says that CUDA code which the matrix does not know gets compiled. `chosen` tells the GPU extras."""
-    packages = list(packages)
-    extras = {build.name: f"[{build.extra}]" for build in (chosen.builds if chosen else ()) if build.extra}
-    pins = [
-        Requirement(f"{one.name}{extras.get(one.name, '')}=={one.version}" if one.files else f"{one.name} @ file:tree")
-        for one in packages
-        if not one.is_project and (one.version or not one.files)
-    ]
-    stand_in = matrix.package(LOCAL_EXTENSION) if own_cuda and any(one.name == "torch" for one in packages) else None
-    extra: Sequence[Build] = stand_in.builds[:1] if stand_in else ()
-    verdict = check(pins, replace(target, cuda=None), matrix, exact=True, complete=True, extra_builds=extra)
+    """Return the verdict on a lock's packages.
+
+    `own_cuda` says that CUDA code which the matrix does not know gets compiled. `chosen` tells the GPU extras.
+    """
+    by_name = {package.name: package for package in packages}
+    compiled = [local_extension(matrix)] if own_cuda and TORCH in by_name else []
+    pins = _pins(by_name.values(), chosen or Stack(()))
+    verdict = check(pins, replace(target, cuda=None), matrix, exact=True, complete=True, extra_builds=compiled)
+    judged = verdict.stack or Stack(())
     findings = [
         finding
-        for finding in verdict.findings
-        if finding.missing not in _STATED_BY_THE_LOCK
-        and (finding.cause, finding.severity) != (Cause.NOT_JUDGED, "note")
+        for finding in for_chosen_stack(verdict.findings)
+        if (finding.cause, finding.severity) != (Cause.NOT_JUDGED, "note")
     ]
-    for package in packages:
-        build = verdict.stack.get(package.name) if verdict.stack and (package.index or package.direct) else None
-        if build and build.index == PYPI and build.confirmed and _is_gpu_code(build, matrix):
+    for build in judged.builds:
+        elsewhere = (package := by_name.get(build.name)) and (package.index or package.direct)
+        if elsewhere and build.index == PYPI and build.confirmed and _is_gpu_code(build, matrix):
             message = f"{build} does not come from PyPI, and only PyPI's build of it was judged"
             findings.append(unknown(message, "Run `envpin smoke` in the environment.", build))
-    findings += _made_for_another_torch(packages)
     # A release of an ordinary package that the matrix has not read says nothing about the strength of the evidence.
-    judged = verdict.stack or Stack(())
-    stack = replace(judged, builds=tuple(one for one in judged.builds if one.confirmed or _is_gpu_code(one, matrix)))
+    telling = tuple(build for build in judged.builds if build.confirmed or _is_gpu_code(build, matrix))
+    stack = replace(judged, builds=telling)
     evidence = evidence_level(stack, target, matrix) if stack.builds else None
-    return replace(verdict, findings=tuple(findings), stack=stack, evidence=evidence)
+    return conclude(replace(verdict, stack=stack, evidence=evidence), findings)
+
+
+def _pins(packages: Iterable[LockedPackage], chosen: Stack) -> list[Requirement]:
+    extras = {build.name: f"[{build.extra}]" for build in chosen.builds if build.extra}
+    pins = []
+    for package in (package for package in packages if not package.is_project):
+        if not package.files:
+            pins.append(Requirement(f"{package.name} @ file:tree"))
+        elif package.version:
+            pins.append(Requirement(f"{package.name}{extras.get(package.name, '')}=={package.version}"))
+    return pins
 
 
 def _is_gpu_code(build: Build, matrix: Matrix) -> bool:
@@ -57,20 +64,5 @@ def _is_gpu_code(build: Build, matrix: Matrix) -> bool:
 
 
 def torch_bounds(packages: Iterable[LockedPackage]) -> list[Requirement]:
-    """What versions such as `2.1.0+pt113cu117` say of the torch that they were built for."""
-    return [bound for package in packages if (bound := _torch_bound(package))]
-
-
-def _torch_bound(package: LockedPackage) -> Requirement | None:
-    match = TORCH_IN_TAG.search(package.version.partition("+")[2])
-    return Requirement(f"torch=={match[1] or match[3]}.{match[2] or match[4]}.*") if match else None
-
-
-def _made_for_another_torch(packages: Sequence[LockedPackage]) -> Iterator[Finding]:
-    """The judge reads such tags only for the packages in the matrix."""
-    for torch in (package for package in packages if package.name == "torch"):
-        for package in packages:
-            if (bound := _torch_bound(package)) and torch.version not in bound.specifier:
-                message = f"{package.name} {package.version} is built for {bound}, not for torch {torch.version}"
-                fix = "Use the wheel that is made for this torch."
-                yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, packages=(package.name, "torch"))
+    """Return the torch that each version such as `2.1.0+pt113cu117` was built for."""
+    return [bound for package in packages if package.version and (bound := torch_in_tag(Version(package.version)))]

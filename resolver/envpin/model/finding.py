@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, IntEnum
 from typing import Literal, NamedTuple
+
+from envpin.util.errors import EnvpinError
 
 Severity = Literal["error", "warning", "note"]
 
@@ -117,3 +119,8 @@ def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
+
+
+def as_error(errors: Sequence[Finding]) -> EnvpinError:
+    """Return the exception for errors that stop a command which has no answer to put them in."""
+    return EnvpinError("\n".join(f"[{error.cause}] {error.message}" for error in errors), errors[0].fix)

@@ -2,38 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from envpin.model import Cause, Finding, PartialVersion, Target
+from envpin.compat.install import FileLimits
+from envpin.model import PartialVersion
 from envpin.model.requirements import applies
-from envpin.model.tags import PLATFORM_TAGS, parse_wheel_name, python_fits
+from envpin.model.tags import PLATFORM_TAGS, parse_wheel_name
 from envpin.project.links import file_name
 from envpin.project.model import Link
 from envpin.project.requirement import parse_requirement
 
 
-@dataclass(frozen=True)
-class Limits:
-    platforms: tuple[str, ...] = tuple(PLATFORM_TAGS)
-    python: str = ""
-
-    def admits(self, python: PartialVersion) -> bool:
-        return python_fits(self.python, python, any_patch=True)
-
-    def findings(self, target: Target, usable: Sequence[PartialVersion]) -> Iterator[Finding]:
-        """`usable` holds the Pythons that the pins have builds for."""
-        if target.wheel_platform and target.wheel_platform not in self.platforms:
-            message = f"the file is for {', '.join(self.platforms) or 'another platform'}, not {target.platform}"
-            yield Finding(Cause.PLATFORM_UNSUPPORTED, "error", message, "Lock again for this platform.")
-        pythons = [target.python] if target.python else usable
-        if pythons and not any(map(self.admits, pythons)):
-            other = f"not {target.python}" if target.python else f"and its pins serve {min(pythons)} to {max(pythons)}"
-            message = f"the file is for Python {self.python}, {other}"
-            yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, "Change the Python, or the pins.")
-
-
-def limits_of(requires_python: str, environments: Sequence[str], links: Sequence[Link], origin: str) -> Limits:
+def limits_of(requires_python: str, environments: Sequence[str], links: Sequence[Link], origin: str) -> FileLimits:
     """From a lock's `environments`, and from the tags of the wheels that are named by URL."""
     markers = [parse_requirement(f"x;{text}", origin) for text in environments]
     pythons = [PartialVersion.parse(f"3.{minor}") for minor in range(6, 20)]
@@ -47,4 +27,4 @@ def limits_of(requires_python: str, environments: Sequence[str], links: Sequence
         platforms = list(filter(wheel.runs_on, platforms))
         if len(wheel.minors) == 1 and not wheel.serves_later:
             ranges.append(f"==3.{wheel.minors[0]}.*")
-    return Limits(tuple(platforms), ",".join(filter(None, ranges)))
+    return FileLimits(tuple(platforms), ",".join(filter(None, ranges)))

@@ -12,12 +12,11 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from envpin.compat.context import Context
+from envpin.compat.install import FileLimits
 from envpin.matrix.store import Matrix
-from envpin.model import Verdict
 from envpin.model.requirements import name_of
 from envpin.model.tags import cuda_of_variant
-from envpin.project.limits import Limits, limits_of
+from envpin.project.limits import limits_of
 from envpin.project.links import file_name
 from envpin.project.lockfiles import is_lockfile, read_lockfile
 from envpin.project.model import Dependency, Link, Project
@@ -41,16 +40,7 @@ class Pins:
     """Whether they are a whole environment: a lock or a freeze."""
     target: dict[str, Any] = field(default_factory=dict)
     """The keyword arguments of `make_target` that the file records."""
-    limits: Limits = field(default_factory=Limits)
-
-    def amend(self, verdict: Verdict, matrix: Matrix) -> Verdict:
-        """The verdict on these pins, broken too if the file is not for its platform or Python."""
-        context, builds = Context(verdict.target, matrix), verdict.stack.builds if verdict.stack else ()
-        pinned = {one.name for one in self.requirements if exact_version(one)}
-        served = [context.pythons(build) for build in builds if build.name in pinned]
-        usable = [python for python in matrix.pythons if all(python in pythons for pythons in served)]
-        errors = tuple(self.limits.findings(verdict.target, usable))
-        return replace(verdict, verdict="broken", findings=(*errors, *verdict.findings)) if errors else verdict
+    limits: FileLimits = field(default_factory=FileLimits)
 
 
 def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:

@@ -5,37 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, product
-from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envpin.compat import overlaps
 from envpin.compat.bounds import bounds_of
 from envpin.compat.context import Context, describe, needs_flag, unknown
-from envpin.compat.install import INSTALL_CAUSES
+from envpin.compat.install import INSTALL_CAUSES, FileLimits, check_file
 from envpin.compat.records import evidence_level
+from envpin.compat.verdict import CHECKED_BY_INSTALLERS, conclude
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Cause, Finding, Stack, Target, Verdict
+from envpin.model import Build, Finding, Stack, Target, Verdict
 from envpin.model.finding import by_severity, errors_in
-from envpin.model.requirements import name_of
+from envpin.model.requirements import exact_pin, name_of
 from envpin.solve import notes
 from envpin.solve.matching import platforms_of
 from envpin.solve.order import members
 from envpin.solve.pinned import Pinned
 
-_CHECKED_BY_INSTALLERS = ("glibc",)
-"""An installer refuses a wheel for a newer glibc, so not knowing it is an assumption and no doubt."""
 _FAR_FUTURE = Version("99999")
 """What an installer may pick of a package whose releases the matrix does not list."""
-
-
-class _Outcome(NamedTuple):
-    verdict: Literal["works", "broken", "unknown"]
-    target: Target
-    stack: Stack
-    findings: tuple[Finding, ...]
-    exists: bool
-    """False where some pinned build is not made for the platform, which is then not what the user means."""
 
 
 def check(
@@ -46,44 +36,54 @@ def check(
     exact: bool = False,
     complete: bool = False,
     extra_builds: Sequence[Build] = (),
+    limits: Sequence[FileLimits] = (),
 ) -> Verdict:
-    """With `exact`, `==1.7` is 1.7.0. With `complete`, the pins are a whole environment, and none was "asked for".
+    """Return the verdict on a set of pins.
 
-    Each of `extra_builds` joins the set, as the only reading of its name.
+    With `exact`, `==1.7` is 1.7.0. With `complete`, the pins are a whole environment, and none was "asked for".
+    Each of `extra_builds` is the only build of its name. `limits` are those of the files that hold the pins.
     """
     outcomes = [
-        _outcome(Pinned(pins, replace(target, platform=platform), matrix, exact, complete, extra_builds))
+        _judge(Pinned(pins, replace(target, platform=platform), matrix, exact, complete, extra_builds))
         for platform in platforms_of(target)
     ]
-    first, *others = [outcome for outcome in outcomes if outcome.exists] or outcomes[:1]
-    verdict, findings = first.verdict, list(first.findings)
-    if differing := [other for other in others if other.verdict != first.verdict]:
-        verdict = "unknown"
-        findings = [_possible(finding, f"on {first.target.platform}") for finding in findings]
-        findings += [
-            _possible(error, f"on {other.target.platform}")
-            for other in differing
-            for error in errors_in(other.findings)[:1]
-        ]
-        told = ", ".join(f"{outcome.verdict} on {outcome.target.platform}" for outcome in (first, *differing))
-        findings.insert(0, needs_flag("platform", f"the verdict depends on the platform: {told}"))
-    level = evidence_level(first.stack, target if others else first.target, matrix) if first.stack.builds else None
-    assumed = _assumed(target, [first, *others], matrix)
-    return Verdict(verdict, target, by_severity(findings), assumed, level, first.stack)
+    # A platform for which some pinned build is not made is not the one that the user means.
+    verdicts = [verdict for verdict, exists in outcomes if exists] or [outcomes[0][0]]
+    first, stack = verdicts[0], verdicts[0].stack or Stack(())
+    level = evidence_level(stack, target if verdicts[1:] else first.target, matrix) if stack.builds else None
+    context, exactly = Context(target, matrix), {name_of(pin.name) for pin in pins if exact_pin(pin.specifier)}
+    pinned = [build for build in stack.builds if build.name in exactly]
+    refusals = [error for file in limits for error in check_file(file, pinned, context)]
+    verdict = replace(first, target=target, assumed=_assumed(stack, verdicts, context), evidence=level)
+    return conclude(verdict, [*refusals, *_across_platforms(verdicts)])
+
+
+def _across_platforms(verdicts: Sequence[Verdict]) -> Sequence[Finding]:
+    """Return the findings of the likeliest platform, with no errors if another platform has another verdict."""
+    first = verdicts[0]
+    differing = [other for other in verdicts if other.verdict != first.verdict]
+    if not differing:
+        return first.findings
+    told = ", ".join(f"{verdict.verdict} on {verdict.target.platform}" for verdict in (first, *differing))
+    findings = [needs_flag("platform", f"the verdict depends on the platform: {told}")]
+    findings += (_possible(finding, f"on {first.target.platform}") for finding in first.findings)
+    for other in differing:
+        findings += (_possible(error, f"on {other.target.platform}") for error in errors_in(other.findings)[:1])
+    return findings
 
 
 def _possible(finding: Finding, where: str) -> Finding:
-    """An error of only some readings."""
+    """Return an error as a warning, since it holds only `where`."""
     if finding.severity != "error":
         return finding
     return finding._replace(severity="warning", message=f"{where}: {finding.message}")
 
 
-def _assumed(target: Target, outcomes: Sequence[_Outcome], matrix: Matrix) -> tuple[str, ...]:
-    builds, context = outcomes[0].stack.builds, Context(target, matrix)
+def _assumed(stack: Stack, verdicts: Sequence[Verdict], context: Context) -> tuple[str, ...]:
+    builds, target, matrix = stack.builds, context.target, context.matrix
     assumed = []
     if target.platform is None:
-        assumed.append(f"any of {', '.join(str(outcome.target.platform) for outcome in outcomes)} (--platform)")
+        assumed.append(f"any of {', '.join(str(verdict.target.platform) for verdict in verdicts)} (--platform)")
     common = [python for python in sorted(matrix.pythons) if all(python in context.pythons(build) for build in builds)]
     if target.python is None and builds and common:
         assumed.append(f"Python {' to '.join(map(str, dict.fromkeys((common[0], common[-1]))))} (--python)")
@@ -92,7 +92,8 @@ def _assumed(target: Target, outcomes: Sequence[_Outcome], matrix: Matrix) -> tu
     return tuple(assumed)
 
 
-def _outcome(pinned: Pinned) -> _Outcome:
+def _judge(pinned: Pinned) -> tuple[Verdict, bool]:
+    """Return the verdict on one platform, and whether all the builds are made for it."""
     sound = pinned.sound_reading()
     builds = pinned.likeliest_reading() if sound is None else sound
     stack, findings = pinned.stack(builds), pinned.findings(builds)
@@ -100,17 +101,12 @@ def _outcome(pinned: Pinned) -> _Outcome:
     if sound is not None and errors_in(findings) and pinned.may_escape(builds, errors_in(findings)):
         findings = [_possible(finding, "in one reading") for finding in by_severity(findings)]
         findings.append(unknown("the pins can be read in several ways", "Pin exact versions."))
-    findings += pinned.notes
-    verdict: Literal["works", "broken", "unknown"] = "broken"
-    if errors_in(findings):
-        findings = [finding for finding in findings if finding.cause is not Cause.NOT_JUDGED]
-    else:
-        findings += (doubt for name in sorted(loose) if (doubt := _other_reading(name, builds, pinned)))
-        findings += [*_left_out(stack, pinned), *notes.source_builds(stack, pinned.context)]
-        findings = [it._replace(severity="note") if it.missing in _CHECKED_BY_INSTALLERS else it for it in findings]
-        verdict = "unknown" if any(finding.is_unknown for finding in findings) else "works"
+    findings += (*pinned.notes, *overlaps.check_names(pinned.listed, pinned.matrix))
+    if not errors_in(findings):
+        findings += filter(None, (_other_reading(name, builds, pinned) for name in sorted(loose)))
+        findings += (*_left_out(stack, pinned), *notes.source_builds(stack, pinned.context))
     exists = all(_made_here(build, pinned.context) for build in builds)
-    return _Outcome(verdict, pinned.target, stack, by_severity(findings), exists)
+    return conclude(Verdict("unknown", pinned.target, stack=stack), findings), exists
 
 
 def _made_here(build: Build, context: Context) -> bool:
@@ -140,7 +136,7 @@ def _other_reading(name: str, builds: Sequence[Build], pinned: Pinned) -> Findin
         if finding.severity == "error" or (finding.is_unknown and not finding.missing):
             message = f"{name} is not pinned to one build, and not every reading works: {finding.message}"
             return unknown(message, f"Pin {name} exactly, with its +cuXXX tag if it has one.")
-        if finding.is_unknown and finding.missing not in _CHECKED_BY_INSTALLERS:
+        if finding.is_unknown and finding.missing not in CHECKED_BY_INSTALLERS:
             return finding
     return None
 
@@ -159,7 +155,9 @@ def _left_out(stack: Stack, pinned: Pinned) -> Iterator[Finding]:
         finding = unknown(message, f"Add '{bound.requirement}' to the pins.", owner)
         needs = [need for build in stack.builds for need in context.required(build, name)]
         releases = [release for member in members(name, pinned.matrix) for release in member.versions] or [_FAR_FUTURE]
-        picked = next((it for it in releases if all(need.specifier.contains(it) for need in needs)), None)
+        picked = next(
+            (release for release in releases if all(need.specifier.contains(release) for need in needs)), None
+        )
         if bound.pull and not bound.build and not needs:
             yield finding
         elif not pinned.complete and picked and not bound.requirement.specifier.contains(picked):

@@ -10,7 +10,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envpin.compat.context import TORCH, Context
+from envpin.compat.context import Context
+from envpin.compat.stand_ins import labelled
 from envpin.matrix.package import Package
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Target
@@ -18,8 +19,11 @@ from envpin.model.requirements import exact_pin, name_of
 from envpin.model.tags import variant_in
 from envpin.solve.order import best_first, members
 
-TORCH_IN_TAG = re.compile(r"torch(\d)\.(\d+)|pt(\d)(\d+)")
 _ABI_IN_TAG = re.compile(r"cxx11abi(true|false)")
+
+
+class Unversioned(Requirement):
+    """A package that is known to be installed, at a version that nobody stated. Findings call it by its name alone."""
 
 
 def platforms_of(target: Target) -> list[str]:
@@ -55,7 +59,10 @@ def matching_builds(pins: Sequence[Requirement], context: Context, exact: bool) 
                 ]
                 # A platform lacks a build for certain only on PyPI, whose files were listed.
                 if found and (platform or not (tag or context.target.cuda)):
-                    return [build for build in found if not build.yanked] or found
+                    found = [build for build in found if not build.yanked] or found
+                    return (
+                        [labelled(build, build.name) for build in found] if isinstance(pins[0], Unversioned) else found
+                    )
     return [_stand_in(packages[0], pinned, context)] if pinned else []
 
 
@@ -105,11 +112,11 @@ def _stand_in(package: Package, version: Version, context: Context) -> Build:
     variant = variant_in(tag)
     if not variant and context.target.cuda and package.kind == "framework":
         facts["cuda"] = str(context.target.cuda)
-    if match := TORCH_IN_TAG.search(tag):
-        facts["checks"] = [f"{TORCH}=={match[1] or match[3]}.{match[2] or match[4]}.*"]
     if match := _ABI_IN_TAG.search(tag):
         facts["cxx11_abi"] = match[1] == "true"
     build = package.unread(version, variant, **facts)
     # An unlisted release of a package that only exists as source is still compiled.
     newest = package.builds_of(next(iter(package.versions))) if package.versions and not tag else []
-    return replace(build, platform="source") if newest and all(each.platform == "source" for each in newest) else build
+    return (
+        replace(build, platform="source") if newest and all(other.platform == "source" for other in newest) else build
+    )

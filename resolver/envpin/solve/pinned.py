@@ -9,6 +9,7 @@ from math import prod
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from envpin.compat.abi import torch_in_tag
 from envpin.compat.context import needs_flag, unknown
 from envpin.compat.install import INSTALL_CAUSES
 from envpin.compat.judge import Judge
@@ -139,7 +140,7 @@ class Pinned:
 
     def _speaks(self, build: Build) -> bool:
         """A stand-in for a package that the matrix lacks is judged only by what others require of it."""
-        return build.name in self.matrix.names or build.confirmed
+        return build.name in self.matrix.names or build.confirmed or bool(torch_in_tag(build.version))
 
     def stack(self, builds: Sequence[Build]) -> Stack:
         known = [build for build in builds if self._speaks(build)]

@@ -8,7 +8,7 @@ from itertools import takewhile, tee
 
 from packaging.requirements import Requirement
 
-from envpin.compat import rules
+from envpin.compat import abi, rules
 from envpin.compat.context import describe
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Cause, Finding, Stack, Target
@@ -52,7 +52,9 @@ class Problem(Candidates):
         if found := self.exclusion(build) or self._objection(self.judge.check_build(build)):
             return found
         for other in self._bystanders:
-            if errors := errors_in(rules.check_pair(build, other, self.context)):
+            if errors := errors_in(
+                (*rules.check_pair(build, other, self.context), *abi.check_pair(other, build, self.context))
+            ):
                 return errors[0]
         if self.context.package(build).kind == "framework":
             return next((doubt for doubt in self.doubts(build) if not doubt.avoided), None)

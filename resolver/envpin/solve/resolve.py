@@ -8,7 +8,9 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envpin.compat import overlaps
 from envpin.compat.judge import Judge
+from envpin.compat.verdict import for_chosen_stack
 from envpin.matrix.store import Matrix
 from envpin.model import Alternative, Build, Cause, Finding, Level, PartialVersion, Resolution, Stack, Target
 from envpin.model.finding import by_severity, errors_in
@@ -22,8 +24,6 @@ from envpin.solve.reasons import why_not_newer
 __all__ = ["Options", "resolve"]
 
 _DEFAULTS = Options()
-_NAMED_BY_THE_ANSWER = ("driver", "nvcc", "gcc", "msvc")
-"""Fields that a resolved stack makes demands on, and whose absence is therefore no doubt."""
 
 
 def resolve(
@@ -41,8 +41,10 @@ def resolve(
         return Resolution(None, request.target, tuple(findings), assumed, alternatives=tuple(helps))
 
     stack, problem = answer.stack, request.on(python=answer.target.python).problem()
-    findings = [finding for finding in problem.judge.stack(stack) if finding.missing not in _NAMED_BY_THE_ANSWER]
-    findings = [finding._replace(severity="note") if finding.missing == "glibc" else finding for finding in findings]
+    findings = for_chosen_stack(problem.judge.stack(stack))
+    findings += overlaps.check_names(
+        {*stack.packages, *(name_of(asked.name) for asked in problem.requirements)}, matrix
+    )
     findings += notes.passed_over((name_of(each.name) for each in problem.passed_over), matrix)
     findings += notes.unjudged_dependencies(stack, problem.context)
     findings += notes.source_builds(stack, problem.context)
