@@ -12,7 +12,7 @@ from itertools import chain
 from typing import IO
 
 from envpin.util.errors import InputError
-from envpin.util.files import wide_or_marked_encoding
+from envpin.util.files import NARROW, WIDE, encoding_of
 
 MAX_BYTES = 1_000_000_000
 BLOCK = 65_536
@@ -20,7 +20,7 @@ OVERLAP = 4_096
 """Longer than any phrase with its gaps, so that each lies whole in some block, with its traceback frame."""
 
 _CONTROLS = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
-_CHINESE_BYTES = re.compile(rb"[\xa1-\xfe]{4}")
+_ASCII = bytes(range(128))
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)")
 _SPELLED_ESCAPES = ("\\x1b[", "\\u001b[", "\\033[", "ESC[", "^[[", "\u241b[", "\ufffd[")
 _COLOUR_WITHOUT_ESCAPE = re.compile(r"\[\d[\d;]{0,20}m(?!s\b|in\b)")
@@ -57,17 +57,19 @@ def read_stream(stream: IO[bytes], name: str) -> Iterator[str]:
     """The text of `stream`, in pieces. Binary and oversized input is refused before any of it is searched."""
     size = _size(stream)
     _check_size(size or 0, name)
-    head = stream.read(BLOCK)
-    _check_text(head, name)
+    head = next(_chunks(stream, name), b"")
+    encoding = encoding_of(head[: min(len(head) // 4 * 4, 1024)], NARROW + WIDE)
+    wide = encoding if encoding in WIDE else ""
+    _check_text(head.decode(wide or "latin-1", "replace"), name)
     if size is not None:
-        yield from _decode(chain([head], _chunks(stream, name)))
+        yield from _decode(chain([head], _chunks(stream, name)), wide)
         return
     # A pipe shows its size only at its end, and copying is many times faster than searching.
     with tempfile.SpooledTemporaryFile(max_size=64 * BLOCK) as spool:
         for chunk in _chunks(stream, name):
             spool.write(chunk)
         spool.seek(0)
-        yield from _decode(chain([head], _chunks(spool, name)))
+        yield from _decode(chain([head], _chunks(spool, name)), wide)
 
 
 def _size(stream: IO[bytes]) -> int | None:
@@ -80,7 +82,7 @@ def _size(stream: IO[bytes]) -> int | None:
 
 def _chunks(stream: IO[bytes], name: str) -> Iterator[bytes]:
     total = 0
-    while chunk := stream.read(BLOCK):
+    while chunk := stream.read(BLOCK) + stream.readline(OVERLAP):
         total += len(chunk)
         _check_size(total, name)
         yield chunk
@@ -91,29 +93,21 @@ def _check_size(size: int, name: str) -> None:
         raise InputError(f"{name} is over 1 GB", "Pass the part around the first error: `tail -c 100M FILE`.")
 
 
-def _check_text(head: bytes, name: str) -> None:
-    """A few stray control bytes are usual in a log; one byte in fifty is not."""
-    text = head.decode(wide_or_marked_encoding(head) or "latin-1", errors="replace")
-    if len(_CONTROLS.findall(text)) * 50 > len(text) or text.count("\0") * 10 > len(text):
+def _check_text(head: str, name: str) -> None:
+    """Refuse binary input. A few stray control characters are usual in a log; one in fifty is not."""
+    if len(_CONTROLS.findall(head)) * 50 > len(head) or head.count("\0") * 10 > len(head):
         raise InputError(f"{name} is not text", "Unpack an archive first, and copy a screenshot's error as text.")
 
 
-def _decode(chunks: Iterable[bytes]) -> Iterator[str]:
-    """ASCII reads the same in all but the wide encodings, so the choice waits for the first other byte."""
-    decoder = None
-    for number, chunk in enumerate(chunks):
-        encoding = wide_or_marked_encoding(chunk) if number == 0 else None
-        if decoder is None and (encoding or not chunk.isascii()):
-            decoder = codecs.getincrementaldecoder(encoding or _narrow_encoding(chunk))("replace")
+def _decode(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:
+    """Yield each chunk as text. With no `encoding`, that of the first chunk which is not ASCII holds from there on."""
+    decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
+    for chunk in chunks:
+        if decoder is None and not chunk.isascii():
+            # The library samples what it is given, and would miss one translated line among a thousand.
+            line = max(chunk.splitlines(), key=lambda line: len(line.translate(None, _ASCII)))
+            decoder = codecs.getincrementaldecoder(encoding_of(line, NARROW))("replace")
         yield decoder.decode(chunk) if decoder else chunk.decode("ascii")
-
-
-def _narrow_encoding(chunk: bytes) -> str:
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(chunk)
-    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    if text.count("\ufffd") * 4 <= beyond_ascii:
-        return "utf-8"
-    return "gb18030" if _CHINESE_BYTES.search(chunk) else "cp1252"
 
 
 def blocks(pieces: Iterable[str]) -> Iterator[str]:

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from envpin.model import PartialVersion
 from envpin.util.errors import InputError
-from envpin.util.files import decode
 
 DEFAULT_TIMEOUT = 5.0
 _MAX_OUTPUT = 1_000_000
@@ -64,7 +63,7 @@ def _collect(process: subprocess.Popen[bytes]) -> ProbeResult:
     assert process.stdout is not None
     with process.stdout:
         output = process.stdout.read(_MAX_OUTPUT)
-    return ProbeResult(process.wait(), decode(output))
+    return ProbeResult(process.wait(), output.decode(errors="replace").replace("\r\n", "\n"))
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
@@ -81,7 +80,7 @@ def read_head(path: Path, limit: int = _MAX_OUTPUT) -> str:
         if not path.is_file():
             return ""
         with path.open("rb") as stream:
-            return decode(stream.read(limit))
+            return stream.read(limit).decode("utf-8-sig", "replace").replace("\r\n", "\n")
     except OSError:
         return ""
 

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from envpin.images.dockerfile import SUPPORT, template
-from envpin.util.files import decode
+from envpin.util.files import to_text
 from envpin.util.git import git, repository_of
 from envpin.util.redact import holds_credential
 
@@ -103,7 +103,7 @@ def _holds_credential(path: Path) -> bool:
     if path.stat().st_size > _LARGEST_READ and not re.search("lock|requirement", path.name.lower()):
         return False
     with path.open("rb") as stream:
-        text = decode(stream.read(50 * _LARGEST_READ))
+        text = to_text(stream.read(50 * _LARGEST_READ))
     return "\0" not in text and holds_credential(text)
 
 

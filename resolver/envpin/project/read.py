@@ -21,7 +21,7 @@ from envpin.project.pyproject import load
 from envpin.project.requirement import exact_version
 from envpin.project.requirements_file import read_requirements
 from envpin.util.errors import InputError
-from envpin.util.files import decode, read_text
+from envpin.util.files import read_text, to_text
 
 GENERATED = "# Written by envpin lock."
 _REQUIREMENTS = ("requirements.txt", "requirements.in", "requirement.txt")
@@ -76,7 +76,7 @@ def _read_conda(project: Project, path: Path, *, packages: bool) -> None:
 
 def is_generated(path: Path) -> bool:
     with path.open("rb") as stream:
-        return decode(stream.read(200)).startswith(GENERATED)
+        return to_text(stream.read(200)).startswith(GENERATED)
 
 
 def _listing(folder: Path) -> dict[str, Path]:

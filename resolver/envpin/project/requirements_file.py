@@ -65,7 +65,7 @@ class RequirementsReader:
         if (real, constraints) in self._done:
             return
         try:
-            text = read_text(path)
+            text = read_text(path, coding_line=True)
         except InputError as error:
             raise InputError(f"{origin}: {error.message}" if origin else error.message, error.hint) from None
         path = Path(os.path.abspath(path))

@@ -19,7 +19,7 @@ from envpin.lock.sources import Sources
 from envpin.model.requirements import name_of
 from envpin.project.setup_py import IMPORTS_TORCH
 from envpin.util.errors import InputError, OutsideError
-from envpin.util.files import decode, parse_toml, write_atomic
+from envpin.util.files import parse_toml, to_text, write_atomic
 from envpin.util.paths import cache_dir
 from envpin.util.tables import Table
 from envpin.uv.process import WRONG_FILE
@@ -123,7 +123,7 @@ def _facts(stream: IO[bytes]) -> SourceFacts | None:
         has_members, has_egg = True, has_egg or name.endswith(".egg-info/SOURCES.txt")
         has_cuda |= name.endswith(".cu")
         if _WANTED.fullmatch(name):
-            texts[name.rpartition("/")[2]] = decode(content)
+            texts[name.rpartition("/")[2]] = to_text(content)
         else:
             old_import |= bool(_IMPORTS_PKG_RESOURCES.search(content))
     build_requires: list[str] = []

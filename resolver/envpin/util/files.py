@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import math
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 from envpin.util.errors import InputError, OutsideError
 
@@ -15,52 +16,63 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 MAX_TEXT_BYTES = 5_000_000
 TEMPORARY = f".*.{'[0-9a-f]' * 8}.tmp"
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+NARROW = ["utf_8", "cp1252", "cp1251", "cp866", "cp932", "gb18030", "latin_1"]
+"""UTF-8 and the code pages of Windows' messages. Latin-1 takes any bytes, so there is always a match."""
+_DECLARABLE = ["iso8859_2", "iso8859_15", "cp1250", "koi8_r", "gbk", "gb2312", "big5", "shift_jis", "euc_jp", "cp949"]
 
 
-def wide_or_marked_encoding(head: bytes) -> str | None:
-    """The encoding that a BOM, or UTF-16's pattern of zero bytes, gives away."""
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    even, odd = head[0:512:2].count(0), head[1:512:2].count(0)
-    if max(even, odd) * 4 > len(head[:512]) and min(even, odd) * 8 < max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def encoding_of(data: bytes, among: list[str], *, coding_line: bool = False) -> str:
+    """Return the name of the encoding of `data`. With `coding_line`, a `# coding: NAME` line is honoured."""
+    from charset_normalizer import from_bytes
+
+    candidates = among + _DECLARABLE if coding_line else among
+    matches = from_bytes(data, threshold=math.inf, cp_isolation=candidates, preemptive_behaviour=coding_line)
+    return max(matches, key=_preference).encoding
 
 
-def decode(data: bytes, *, verbatim: bool = False) -> str:
-    """Text with `\\n` line ends. Bytes of a legacy code page, which only comments hold, become U+FFFD.
+def _preference(match: CharsetMatch) -> tuple[bool, bool]:
+    """Put first the matches that hold ASCII and few zero bytes, then UTF-8.
 
-    `verbatim` is for a file that is written back: `write_atomic` then restores those bytes and the line ends.
+    The library ranks for prose. By itself it takes a progress bar, or a short list of pins, for Chinese.
     """
-    encoding = wide_or_marked_encoding(data) or "utf-8"
-    text = data.decode(encoding, "surrogateescape" if verbatim and encoding.startswith("utf-8") else "replace")
-    if verbatim:
-        return text.lstrip("\ufeff")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    head = str(match)[:1000].encode("ascii", "ignore")
+    return len(head) > 4 * head.count(0), match.encoding == "utf_8"
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES, *, verbatim: bool = False) -> str:
+def to_text(data: bytes, *, coding_line: bool = False, verbatim: bool = False) -> str:
+    """Return `data` as text with `\\n` line ends.
+
+    `verbatim` is for a file that is written back: `write_atomic` then restores its line ends and its legacy bytes.
+    """
+    data = data.removeprefix(codecs.BOM_UTF8)
+    encoding = encoding_of(data, NARROW + WIDE, coding_line=coding_line)
+    text = data.decode("utf_8" if verbatim and encoding not in WIDE else encoding, "surrogateescape").lstrip("\ufeff")
+    return text if verbatim else text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES, *, coding_line: bool = False, verbatim: bool = False) -> str:
     try:
         with path.open("rb") as stream:
-            data = stream.read(limit + 1)
+            return stream_text(stream, path, limit, coding_line=coding_line, verbatim=verbatim)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", "Check the path and its permissions.") from None
+
+
+def stream_text(stream: IO[bytes], name: object, limit: int, **options: bool) -> str:
+    """Return all of `stream` as text, refusing binary and oversized input. `options` are those of `to_text`."""
+    data = stream.read(limit + 1)
     if len(data) > limit:
-        raise InputError(f"{path} is over {limit // 1_000_000} MB", "Check that this is the file you meant.")
-    text = decode(data, verbatim=verbatim)
+        raise InputError(f"{name} is over {limit // 1_000_000} MB", "Check that this is the file you meant.")
+    text = to_text(data, **options)
     if "\0" in text:
-        raise InputError(f"{path} is not a text file", "Check that this is the file you meant.")
+        raise InputError(f"{name} is not a text file", "Check that this is the file you meant.")
     return text
 
 
