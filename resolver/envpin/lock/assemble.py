@@ -1,4 +1,4 @@
-"""Make a `Lock` of what the search found, fit to be used on another machine."""
+"""Make a `Lock` of the last round's result, fit to be used on another machine."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from pathlib import Path
 from envpin.compat.driver import min_driver
 from envpin.compat.toolchain import toolchain_for
 from envpin.index.urls import path_of, public_url, relative_to, without_credentials
-from envpin.lock.loop import Found
 from envpin.lock.request import LOCAL_EXTENSION
 from envpin.lock.sources import Sources
-from envpin.lockfile.model import File, Lock, LockedPackage
+from envpin.lock.state import Completed
+from envpin.lockfile.model import Change, File, Lock, LockedPackage
 from envpin.matrix import build_tools
 from envpin.matrix.targets import target_flags
 from envpin.model import PartialVersion, Stack
@@ -24,15 +24,19 @@ from envpin.util.redact import conceal
 _LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
-def assemble(found: Found, project: Project, sources: Sources, stated: Sequence[Dependency | Link], out: Path) -> Lock:
-    matrix, target, python = sources.matrix, found.round.choice.resolution.target, found.round.job.python
-    stack = found.verdict.stack or Stack(())
-    moved = {change.name for change in found.changes}
+def assemble(round_: Completed, changes: Sequence[Change], out: Path) -> Lock:
+    inputs, project, sources = round_.context.inputs, round_.context.uv.project, round_.context.uv.sources
+    matrix, target, python = sources.matrix, round_.attempt.choice.resolution.target, round_.attempt.uv_request.python
+    stack = round_.verdict.stack or Stack(())
+    moved = {change.name for change in changes}
+    needs: list[Dependency | Link] = [*inputs.dependencies, *inputs.links]
+    stated = [need for need in needs if need.name not in moved]
     packages = [
-        _portable(_with_stated_hashes(found.packages[name], [] if name in moved else stated), sources, out)
-        for name in sorted(found.packages)
+        _portable(_with_stated_hashes(package, stated), sources, out) for _, package in sorted(round_.packages.items())
     ]
-    packages = [replace(one, needs_torch=True) if _is_unisolated(one, project) else one for one in packages]
+    packages = [
+        replace(package, needs_torch=True) if _is_unisolated(package, project) else package for package in packages
+    ]
     toolchain = toolchain_for(stack, target, matrix)
     default = conceal(public_url(sources.default.url)) if sources.default else ""
     lock = Lock(
@@ -45,9 +49,9 @@ def assemble(found: Found, project: Project, sources: Sources, stated: Sequence[
         default_index=default if sources.own_default else "",
         mirror="" if sources.own_default else default,
         requires_python=f"=={python}.*" if len(python.parts) == 2 else f">={python},=={python.first(2)}.*",
-        changes=tuple(found.changes),
+        changes=tuple(changes),
     )
-    own = [str(one.requirement) for one in project.build_constraints]
+    own = [str(limit.requirement) for limit in project.build_constraints]
     caps = build_tools.standing_caps(
         matrix, [built.files[0].uploaded if built.files else "" for built in lock.isolated_builds]
     )
@@ -59,9 +63,9 @@ def _is_unisolated(package: LockedPackage, project: Project) -> bool:
 
 
 def _with_stated_hashes(package: LockedPackage, stated: Iterable[Dependency | Link]) -> LockedPackage:
-    """Where the project gives hashes, only those files may be locked."""
-    own = [one for one in stated if one.name == package.name and one.hashes]
-    allowed = {digest for one in own for digest in one.hashes if digest.startswith("sha256:")}
+    """Return the package with only those files whose hashes the project gives, if it gives any."""
+    own = [need for need in stated if need.name == package.name and need.hashes]
+    allowed = {digest for need in own for digest in need.hashes if digest.startswith("sha256:")}
     if not allowed or not package.files:
         return package
     files = tuple(file for file in package.files if f"sha256:{file.sha256}" in allowed)
@@ -74,8 +78,7 @@ def _with_stated_hashes(package: LockedPackage, stated: Iterable[Dependency | Li
 
 
 def _portable(package: LockedPackage, sources: Sources, out: Path) -> LockedPackage:
-    """Without credentials, and with the project's own files at paths relative to the lock."""
-
+    """Return the package without credentials, and with the project's own files at paths relative to the lock."""
     machine = [folder for index in sources.settings.indexes if (folder := path_of(index.url))]
 
     def file_at(file: File) -> File:

@@ -23,13 +23,15 @@ from envpin.util.errors import OutsideError
 
 class Choice(NamedTuple):
     resolution: Resolution
-    wish: LockRequest
-    """As it was finally asked."""
+    request: LockRequest
+    """The request as it was finally asked."""
     changes: Sequence[Change] = ()
     notes: Sequence[Finding] = ()
+    outage: OutsideError | None = None
+    """Why only PyPI's builds were on offer, if another index was down."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Chooser:
     sources: Sources
     may_relax: bool
@@ -37,30 +39,33 @@ class Chooser:
     """The CUDA that the project's authors used."""
     kept: Mapping[str, str] = field(default_factory=dict)
     """The versions of the old lock."""
-    caps: dict[str, str] = field(default_factory=dict)
-    """The versions that uv found for indirect dependencies. Newer ones would push their dependents back."""
     python_tiers: Sequence[Sequence[PartialVersion]] = ()
     """Ever wider sets of Pythons, the narrowest being those with wheels of the most pins."""
-    _outage: OutsideError | None = None
 
-    def choose(self, wish: LockRequest) -> Choice:
-        if self._outage is None:
-            choice = self._choose(wish)
-            self._outage = self._check_indexes(choice.resolution.stack)
-            if self._outage is None:
+    def choose(
+        self, request: LockRequest, found: Mapping[str, str] | None = None, outage: OutsideError | None = None
+    ) -> Choice:
+        """Return the best stack, from PyPI's builds alone if its own index is down, or was in an earlier round.
+
+        `found` has uv's versions of indirect dependencies. Newer ones would push their dependents back.
+        """
+        caps = [Requirement(f"{name}<={Version(text).public}") for name, text in (found or {}).items() if text]
+        if outage is None:
+            choice = self._choose(request, caps, in_outage=False)
+            if (outage := self._check_indexes(choice.resolution.stack)) is None:
                 return choice
-        choice = self._choose(wish.with_options(pypi_only=True))
+        choice = self._choose(request.with_options(pypi_only=True), caps, in_outage=True)
         if choice.resolution.stack is None:
             why = "".join(f": {finding.message}" for finding in choice.resolution.findings[:1])
-            raise OutsideError(f"{self._outage.message}, and no build on PyPI fits{why}", self._outage.hint)
-        message = f"{self._outage.message}; PyPI's builds were used instead"
-        return choice._replace(notes=[Finding(Cause.NETWORK, "warning", message, self._outage.hint), *choice.notes])
+            raise OutsideError(f"{outage.message}, and no build on PyPI fits{why}", outage.hint)
+        warning = Finding(Cause.NETWORK, "warning", f"{outage.message}; PyPI's builds were used instead", outage.hint)
+        return choice._replace(notes=[warning, *choice.notes], outage=outage)
 
     def refusal(self, choice: Choice, rejected: Sequence[Finding] = ()) -> Resolution:
-        """Why a choice has no stack, and what would help."""
-        resolution = choice.wish.resolve(explain=choice.wish.options.explain)
+        """Return why a choice has no stack, and what would help."""
+        resolution = choice.request.resolve(explain=choice.request.options.explain)
         findings = [*rejected, *resolution.findings]
-        if not self.may_relax and any(one.specifier for one in choice.wish.requirements):
+        if not self.may_relax and any(requirement.specifier for requirement in choice.request.requirements):
             fix = "Pass --relax to move the fewest pins by the least. Your files are not changed."
             findings.append(Finding(Cause.RELAXED, "note", "the project's pins were kept as they are", fix))
         return replace(resolution, findings=by_severity(findings))
@@ -74,39 +79,44 @@ class Chooser:
                 return OutsideError(message, hint if build.index.isidentifier() else "Check the network.")
         return None
 
-    def _choose(self, wish: LockRequest) -> Choice:
-        wish, notes = self._untagged(wish) if wish.options.pypi_only else (wish, [])
-        choice = self._preferred(wish)
-        if choice.resolution.stack is None and self.may_relax and (relaxed := relax(wish)):
-            choice = self._preferred(relaxed[0])._replace(changes=relaxed[1])
+    def _choose(self, request: LockRequest, caps: list[Requirement], *, in_outage: bool) -> Choice:
+        request, notes = self._untagged(request, in_outage) if request.options.pypi_only else (request, [])
+        choice = self._preferred(request, caps)
+        if choice.resolution.stack is None and self.may_relax and (relaxed := relax(request)):
+            choice = self._preferred(relaxed[0], caps)._replace(changes=relaxed[1])
         return choice._replace(notes=[*notes, *choice.notes])
 
-    def _untagged(self, wish: LockRequest) -> tuple[LockRequest, list[Finding]]:
-        """`torch==2.2.2+cu121` is PyPI's 2.2.2 by another name. In an outage, any variant of that release may serve."""
+    def _untagged(self, request: LockRequest, in_outage: bool) -> tuple[LockRequest, list[Finding]]:
+        """Drop the local tags that name PyPI's build, as `2.2.2+cu121` does. In an outage, any variant may serve."""
         notes = []
-        for requirement in (*wish.covered(), *wish.constraints):
-            pin, package = exact_version(requirement), wish.matrix.package(requirement.name)
+        for requirement in (*request.covered(), *request.constraints):
+            pin, package = exact_version(requirement), request.matrix.package(requirement.name)
             if not (pin and "+" in pin and package):
                 continue
             release, _, tag = pin.partition("+")
-            builds = package.builds_of(Version(release), wish.target.wheel_platform)
+            builds = package.builds_of(Version(release), request.target.wheel_platform)
             variants = [build.variant for build in builds if build.index == PYPI]
-            if tag in variants or (variants and self._outage):
-                wish = wish.with_range(requirement.name, f"=={release}")
+            if tag in variants or (variants and in_outage):
+                request = request.with_range(requirement.name, f"=={release}")
                 same = tag in variants
                 made = f"is made for {tag} too" if same else f"is made for {variants[0]} instead"
                 message = f"{requirement.name} {pin} comes from PyPI as {release}, which {made}"
                 notes.append(Finding(Cause.RELAXED, "note" if same else "warning", message, packages=(package.name,)))
-        return wish, notes
+        return request, notes
 
-    def _preferred(self, wish: LockRequest) -> Choice:
-        cudas = [self.cuda, None] if self.cuda and not (wish.target.cuda or wish.options.pypi_only) else [None]
-        allowed = wish.options.pythons
+    def _preferred(self, request: LockRequest, caps: list[Requirement]) -> Choice:
+        """Return the first choice that has a stack, giving up the authors' CUDA, then Pythons, then old pins."""
+        cudas = [self.cuda, None] if self.cuda and not (request.target.cuda or request.options.pypi_only) else [None]
+        allowed = request.options.pythons
         tiers = [tuple(python for python in tier if python in allowed) for tier in self.python_tiers]
-        tiers = [allowed] if wish.python or wish.target.python else list(dict.fromkeys(filter(None, [*tiers, allowed])))
-        for held, pythons, cuda in product(self._holds(wish), tiers, cudas):
-            attempt = wish.with_options(pythons=pythons, constraints=(*wish.options.constraints, *held))
-            attempt = replace(attempt, target=replace(wish.target, cuda=cuda or wish.target.cuda))
+        tiers = (
+            [allowed]
+            if request.python or request.target.python
+            else list(dict.fromkeys(filter(None, [*tiers, allowed])))
+        )
+        for held, pythons, cuda in product(self._pin_sets(request, caps), tiers, cudas):
+            attempt = request.with_options(pythons=pythons, constraints=(*request.options.constraints, *held))
+            attempt = replace(attempt, target=replace(request.target, cuda=cuda or request.target.cuda))
             resolution = attempt.resolve()
             if resolution.stack is not None:
                 break
@@ -115,17 +125,16 @@ class Chooser:
             notes.append(Finding(Cause.EXCLUDED, "note", f"the project names CUDA {self.cuda}; the lock has {used}"))
         return Choice(resolution, attempt, notes=notes)
 
-    def _holds(self, wish: LockRequest) -> Iterator[list[Requirement]]:
-        """Old pins and caps, then fewer and fewer. An old pin that the project now rules out is not even tried."""
+    def _pin_sets(self, request: LockRequest, caps: list[Requirement]) -> Iterator[list[Requirement]]:
+        """Yield the sets of old pins and caps to try, strictest first, without pins that the project rules out."""
         kept = [
             Requirement(f"{name}=={version}")
             for name, version in self.kept.items()
-            if name in wish.matrix.names and wish.range_of(name).contains(version, prereleases=True)
+            if name in request.matrix.names and request.range_of(name).contains(version, prereleases=True)
         ]
-        caps = [Requirement(f"{name}<={Version(version).public}") for name, version in self.caps.items()]
         if kept:
             yield [*kept, *caps]
-            gpu = [pin for pin in kept if (package := wish.matrix.package(pin.name)) and package.kind != "plain"]
+            gpu = [pin for pin in kept if (package := request.matrix.package(pin.name)) and package.kind != "plain"]
             if gpu and gpu != kept:
                 yield [*gpu, *caps]
         if caps:

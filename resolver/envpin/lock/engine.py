@@ -14,19 +14,19 @@ from envpin.index.urls import public_url
 from envpin.lock import notes
 from envpin.lock.assemble import assemble
 from envpin.lock.choose import Chooser
-from envpin.lock.fingerprint import digest, request_of
-from envpin.lock.inputs import Inputs, link_line
-from envpin.lock.loop import ASSUMED_GLIBC, Search
+from envpin.lock.fingerprint import digest, recorded_flags
+from envpin.lock.loop import run_rounds
 from envpin.lock.request import LockRequest, drop_conda_strangers, drop_foreign_tags, first_wish, python_tiers
-from envpin.lock.source_builds import SourceBuilds
 from envpin.lock.sources import Sources, gather
-from envpin.lock.uv_resolver import UvRequest, UvResolver
+from envpin.lock.state import Completed, LockContext, LockState
+from envpin.lock.uv_resolver import UvResolver
 from envpin.lockfile import store
 from envpin.lockfile.model import Change, Lock, LockResult, merged
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
-from envpin.model.finding import by_severity
+from envpin.model.finding import by_severity, errors_in
 from envpin.model.tags import cuda_of_variant, python_fits
+from envpin.project.inputs import Inputs
 from envpin.project.links import parse_link
 from envpin.project.model import Dependency, Project
 from envpin.solve.options import Options
@@ -58,143 +58,149 @@ def lock_project(
         old = store.read_lock(out_dir) if upgrade is not True and store.holds_lock(out_dir) else None
     if old and not isinstance(upgrade, bool):
         old = replace(old, packages=tuple(package for package in old.packages if package.name not in upgrade))
-    settings = read_settings()
-    sources = gather(project, settings, matrix)
-    locker = _Locker(project, target, sources, options, relax, old, progress or (lambda _: None), no_build)
-    with scratch(settings) as uv:
-        result = locker.lock(uv, out_dir or project.root or Path.cwd(), _kept(project, old, upgrade))
-    if result.lock is None or out_dir is None:
+    sources, inputs = gather(project, read_settings(), matrix), Inputs.of(project)
+    flags = recorded_flags(project, target, matrix, options, relax)
+    fingerprint = digest(project, inputs, flags)
+    chooser = Chooser(sources, relax, _authors_cuda(project, sources, target), _kept(project, old, upgrade))
+    locker = _Locker(project, inputs, target, options, chooser, old, progress or (lambda _: None))
+    with scratch(sources.settings) as uv:
+        result = locker.lock(uv, out_dir or project.root or Path.cwd(), no_build)
+    if result.lock is None:
         return result
-    return replace(result, files=store.write_lock(result.lock, out_dir))
+    lock = replace(result.lock, request=flags, inputs=fingerprint)
+    return LockResult(result.resolution, lock, store.write_lock(lock, out_dir) if out_dir else ())
 
 
 def _kept(project: Project, old: Lock | None, upgrade: bool | Collection[str]) -> dict[str, str]:
-    """The versions to keep where they fit: the old lock's, or else those of the project's own lock."""
+    """Return the versions to keep where they fit: the old lock's, or else those of the project's own lock."""
     if upgrade is True:
         return {}
-    versions = {one.name: one.version for one in old.packages if one.files} if old else project.preferences
+    versions = (
+        {package.name: package.version for package in old.packages if package.files} if old else project.preferences
+    )
     return {name: version for name, version in versions.items() if version and name not in (upgrade or ())}
 
 
-@dataclass
+def _authors_cuda(project: Project, sources: Sources, target: Target) -> PartialVersion | None:
+    cuda = (cuda_of_variant(sources.torch.variant) if sources.torch else "") or project.cuda
+    return PartialVersion.parse(cuda) if cuda and target.nvidia else None
+
+
+@dataclass(frozen=True)
 class _Locker:
+    """The steps before and after the loop."""
+
     project: Project
+    inputs: Inputs
     given: Target
-    sources: Sources
     options: Options
-    relax: bool
+    chooser: Chooser
     old: Lock | None
     say: Progress
-    no_build: bool
 
-    def __post_init__(self) -> None:
-        platform = self.given.platform or next((gpu.platform for gpu in self.given.gpus if gpu.platform), "linux")
-        self.matrix, self.target = self.sources.matrix, replace(self.given, platform=platform)
-        self.as_of = self.options.as_of.isoformat() if self.options.as_of else ""
-        self.listing = Listing(self.sources, self.target.wheel_platform or platform, self.as_of)
-        self.inputs = Inputs.of(self.project)
-        self.changes: list[Change] = []
+    @property
+    def target(self) -> Target:
+        platforms = (self.given.platform, *(gpu.platform for gpu in self.given.gpus))
+        return replace(self.given, platform=next(filter(None, platforms), "linux"))
 
-    def lock(self, uv: Uv, out: Path, kept: dict[str, str]) -> LockResult:
-        request = request_of(self.project, self.given, self.matrix, self.options, self.relax)
-        fingerprint = digest(self.project, self.inputs, request)
-        chooser = Chooser(self.sources, self.relax, self._cuda(), kept)
-        if refusal := self._check_python() or self._check_pins(chooser):
+    def lock(self, uv: Uv, out: Path, no_build: bool) -> LockResult:
+        if refusal := self._check_python() or self._check_pins():
             return LockResult(refusal)
-        self._link_unindexed(chooser)
+        sources, as_of = self.chooser.sources, str(self.options.as_of or "")
+        self._link_unindexed()
         if self.inputs.repositories:
             self.say("Fetching git requirements")
-            self.inputs.fetch_repositories(uv.folder, self.old, self.as_of)
-        self.sources.drop_unreachable(allowed=self.options.pypi_only)
-        search = self._search(uv, chooser)
-        found = search.run()
-        if isinstance(found, Resolution):
-            self._blame_missing_indexes(search.lessons.absent)
-            return LockResult(replace(found, findings=(*found.findings, *self._left_out())))
-        found = replace(found, changes=merged([*self.changes, *found.changes]))
-        lock = assemble(found, self.project, self.sources, [*self.inputs.dependencies, *self.inputs.links], out)
-        resolution = notes.resolution(found, lock, search, self.given, self.old)
-        resolution = replace(resolution, findings=by_severity((*resolution.findings, *self._left_out())))
-        if resolution.evidence < self.options.min_evidence:
-            message = f"with its indirect dependencies, the set's evidence is only {resolution.evidence}"
-            weak = Finding(Cause.EVIDENCE, "error", message, "Lower --min-evidence.")
-            return LockResult(replace(resolution, stack=None, findings=(weak, *resolution.findings)))
-        return LockResult(resolution, replace(lock, request=request, inputs=fingerprint))
+            old = self.old.packages if self.old else ()
+            commits = {(package.location, package.revision): package.commit for package in old if package.commit}
+            self.inputs.fetch_repositories(uv.folder, commits, as_of)
+        sources.drop_unreachable(allowed=self.options.pypi_only)
+        listing = Listing(sources, self.target.wheel_platform or "linux", as_of)
+        state = self._first_state(listing)
+        chooser = replace(self.chooser, python_tiers=self._python_tiers(state.request, listing))
+        resolver = UvResolver(uv, self.project, listing, self.inputs, self.say, no_build=no_build)
 
-    def _wish(self) -> LockRequest:
-        return first_wish(self.project, self.inputs, self.target, self.matrix, self.options)
+        state, round_ = run_rounds(state, LockContext(sources.matrix, self.inputs, chooser, resolver, self.say))
 
-    def _cuda(self) -> PartialVersion | None:
-        cuda = (cuda_of_variant(self.sources.torch.variant) if self.sources.torch else "") or self.project.cuda
-        return PartialVersion.parse(cuda) if cuda and self.target.nvidia else None
+        if isinstance(round_, Completed) and not errors_in(round_.verdict.findings):
+            return self._result(round_, state, out)
+        self._blame_missing_indexes(state.absent)
+        resolution = notes.describe_failure(round_, state, chooser)
+        return LockResult(replace(resolution, findings=(*resolution.findings, *self._left_out())))
+
+    def _request(self) -> LockRequest:
+        return first_wish(self.project, self.inputs, self.target, self.chooser.sources.matrix, self.options)
+
+    def _python_conflicts(self) -> bool:
+        return self.given.python is not None and not python_fits(
+            self.project.requires_python, self.given.python, any_patch=True
+        )
 
     def _check_python(self) -> Resolution | None:
-        wanted, python = self.project.requires_python, self.given.python
-        if python is None or python_fits(wanted, python, any_patch=True):
+        if self.chooser.may_relax or not self._python_conflicts():
             return None
-        if self.relax:
-            self.changes.append(Change("requires-python", wanted, f"=={python}", "--python asks for it"))
-            return None
-        message, fix = f"the project requires Python {wanted}, not {python}", "Give another --python, or pass --relax."
-        return Resolution(None, self.target, (Finding(Cause.PYTHON_UNSUPPORTED, "error", message, fix),))
+        message = f"the project requires Python {self.project.requires_python}, not {self.given.python}"
+        finding = Finding(Cause.PYTHON_UNSUPPORTED, "error", message, "Give another --python, or pass --relax.")
+        return Resolution(None, self.target, (finding,))
 
-    def _check_pins(self, chooser: Chooser) -> Resolution | None:
-        """Pins that cannot run on the GPU are worth hearing of before any host that cannot be reached."""
-        if self.relax or not (self.inputs.repositories or self.sources.others):
+    def _check_pins(self) -> Resolution | None:
+        """Refuse pins that cannot run on the GPU, which is worth hearing before any host that cannot be reached."""
+        if self.chooser.may_relax or not (self.inputs.repositories or self.chooser.sources.others):
             return None
-        choice = chooser.choose(self._wish())
-        return chooser.refusal(choice) if choice.resolution.stack is None else None
+        choice = self.chooser.choose(self._request())
+        return self.chooser.refusal(choice) if choice.resolution.stack is None else None
 
-    def _link_unindexed(self, chooser: Chooser) -> None:
-        """A package such as detectron2 is on no index, and the matrix has the URL of each release."""
-        named = {one.name for one in self.inputs.dependencies} - {link.name for link in self.project.links}
-        packages = filter(None, map(self.matrix.package, named))
+    def _link_unindexed(self) -> None:
+        """Link the packages that are on no index, such as detectron2. The matrix has the URL of each release."""
+        named = {need.name for need in self.inputs.dependencies} - {link.name for link in self.project.links}
+        packages = filter(None, map(self.chooser.sources.matrix.package, named))
         rows = (row for package in packages if package.compiles for rows in package.versions.values() for row in rows)
-        stack = chooser.choose(self._wish()).resolution.stack if any("url" in row for row in rows) else None
+        stack = self.chooser.choose(self._request()).resolution.stack if any("url" in row for row in rows) else None
         for build in stack.builds if stack else ():
             if build.url and build.name in named and (link := parse_link(build.pin, "the matrix", Path())):
                 self.inputs.dependencies.append(Dependency(Requirement(f"{build.name}=={build.version}")))
                 self.inputs.follow(link)
 
-    def _search(self, uv: Uv, chooser: Chooser) -> Search:
-        drop_conda_strangers(self.inputs, self.listing, self.relax)
-        wish, changes = drop_foreign_tags(self._wish(), self.listing) if self.relax else (self._wish(), [])
-        self.changes += changes
-        if not (wish.target.python or wish.python):
-            chooser.python_tiers = self._python_tiers(wish)
-        uv_resolver = UvResolver(uv, self.project, self.listing, self.inputs, self.say, no_build=self.no_build)
-        job = UvRequest(
-            python=self.matrix.pythons[0],
-            platform=self.listing.platform,
-            glibc=ASSUMED_GLIBC,
-            requirements=(),
-            links=sorted(map(link_line, self.inputs.links)),
-            excludes=[package.name for package, _ in self.inputs.trees],
-            preferences=chooser.kept,
-            as_of=self.as_of,
-        )
-        builds = SourceBuilds(self.inputs, uv_resolver, bool(self.project.cuda_sources))
-        return Search(wish, job, chooser, uv_resolver, builds, self.say)
+    def _first_state(self, listing: Listing) -> LockState:
+        relax = self.chooser.may_relax
+        drop_conda_strangers(self.inputs, listing, relax)
+        request, changes = drop_foreign_tags(self._request(), listing) if relax else (self._request(), [])
+        if self._python_conflicts():
+            wanted = self.project.requires_python
+            changes.insert(0, Change("requires-python", wanted, f"=={self.given.python}", "--python asks for it"))
+        own_cuda = bool(self.project.cuda_sources) or any(tree.compiles_cuda for tree in self.inputs.trees)
+        build_requires = tuple(self.inputs.build_requires)
+        return LockState(request, request.options.pythons, build_requires, own_cuda, changes=tuple(changes))
 
-    def _python_tiers(self, wish: LockRequest) -> list[list[PartialVersion]]:
-        """The old lock's Python, then by the wheels of the pins. The solver knows those of GPU packages."""
-        gpu = {one.name for one in wish.covered() if members(one.name, self.matrix)[0].kind != "plain"}
-        others = [one for one in wish.requirements if one.name not in gpu]
-        tiers = python_tiers(wish.options.pythons, others, self.listing)
-        same_day = self.old is not None and self.old.request.get("as-of", "") == self.as_of
-        return [[PartialVersion.parse(self.old.python)], *tiers] if self.old and same_day else tiers
+    def _python_tiers(self, request: LockRequest, listing: Listing) -> list[list[PartialVersion]]:
+        """Return the old lock's Python, then those with wheels of the most pins. The solver knows GPU packages'."""
+        if request.target.python or request.python:
+            return []
+        gpu = {wanted.name for wanted in request.covered() if members(wanted.name, request.matrix)[0].kind != "plain"}
+        others = [wanted for wanted in request.requirements if wanted.name not in gpu]
+        tiers = python_tiers(request.options.pythons, others, listing)
+        if self.old and self.old.request.get("as-of", "") == listing.as_of:
+            return [[PartialVersion.parse(self.old.python)], *tiers]
+        return tiers
+
+    def _result(self, round_: Completed, state: LockState, out: Path) -> LockResult:
+        lock = assemble(round_, merged([*state.changes, *round_.attempt.choice.changes]), out)
+        resolution = notes.describe_lock(lock, round_, state, self.given, self.old)
+        resolution = replace(resolution, findings=by_severity((*resolution.findings, *self._left_out())))
+        if resolution.evidence >= self.options.min_evidence:
+            return LockResult(resolution, lock)
+        message = f"with its indirect dependencies, the set's evidence is only {resolution.evidence}"
+        weak = Finding(Cause.EVIDENCE, "error", message, "Lower --min-evidence.")
+        return LockResult(replace(resolution, stack=None, findings=(weak, *resolution.findings)))
 
     def _blame_missing_indexes(self, absent: Sequence[str]) -> None:
-        """Without one of its indexes, a project that does not lock may be perfectly sound."""
-        if absent and self.sources.dropped:
-            hosts = "; ".join(
-                f"{public_url(url)} cannot be reached: {why}" for url, why in self.sources.dropped.items()
-            )
+        """Raise OutsideError if the project may be sound, and failed only for want of one of its indexes."""
+        if absent and (dropped := self.chooser.sources.dropped):
+            hosts = "; ".join(f"{public_url(url)} cannot be reached: {why}" for url, why in dropped.items())
             hint = "Lock where that index is reachable, or pass --relax to use the releases that PyPI has."
             raise OutsideError(f"PyPI lacks the {absent[0]} that the project asks for, and {hosts}", hint)
 
     def _left_out(self) -> Iterator[Finding]:
         for text in self.inputs.left_out:
             yield Finding(Cause.EXCLUDED, "warning", f"left out {text}")
-        for url, why in self.sources.dropped.items():
+        for url, why in self.chooser.sources.dropped.items():
             yield Finding(Cause.NETWORK, "warning", f"locked without {public_url(url)}, which cannot be reached: {why}")

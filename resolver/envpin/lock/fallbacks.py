@@ -1,224 +1,336 @@
-"""What uv's failures teach about the next attempt."""
+"""What to try next after a round of the lock loop. `FALLBACKS`, at the end, has the order."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envpin.lock.request import LockRequest
-from envpin.lock.uv_resolver import UvRequest, UvResolver, UvResult
+from envpin.compat.bounds import bounds
+from envpin.lock.plan import is_gpu_code
+from envpin.lock.relax import UvRelaxer
+from envpin.lock.state import Completed, LockContext, LockState, NoStack, Refused, Round
+from envpin.lock.verify import torch_bounds
 from envpin.matrix import build_tools
-from envpin.model import Build, Cause, Finding, PartialVersion, Stack
-from envpin.project.requirement import is_capped
-from envpin.uv import errors
+from envpin.model import Build, Cause, Finding, PartialVersion
+from envpin.model.finding import errors_in
+from envpin.model.requirements import name_of
+from envpin.project.requirement import is_capped, parse_requirement
+from envpin.util.errors import InputError
 from envpin.uv.errors import UvFailure
 
 _NEWEST_PATCH = 30
 _MOST_STEPS_BACK = 12
 
 
-class Lessons:
-    def __init__(self, uv_resolver: UvResolver, wish: LockRequest) -> None:
-        self.sources, self.listing, self.wish = uv_resolver.sources, uv_resolver.listing, wish
-        self._no_binary = uv_resolver.project.no_binary
-        self.pythons = wish.options.pythons
-        self.constraints: list[Requirement] = []
-        """For the solver."""
-        self.bounds: list[Requirement] = []
-        """For uv."""
-        self.routes: dict[str, str] = {}
-        self.only_binary: set[str] = set()
-        self.optional: list[Requirement] = []
-        """Added for safety, and dropped at the first conflict."""
-        self.late: set[str] = set()
-        """What GPU packages from after `--as-of` need from after it."""
-        self.notes: list[Finding] = []
-        self.unbuilt: UvFailure | None = None
-        """The failed build that made a package wheels-only."""
-        self.absent: list[str] = []
-        """What the last failure found on no index."""
-        self.was_demanded = False
-        """Whether some package's own range ruled releases of the stack out."""
-        self.has_remedied = False
-        """Whether the last lesson removed an obstacle, and did not merely step to another stack or Python."""
-        self._patches: dict[PartialVersion, PartialVersion] = {}
-        self._tried_optional = False
-        self._tried_wheels: set[str] = set()
-        self._listed: set[tuple[str, str | None]] = set()
-
-    def full_python(self, python: PartialVersion) -> PartialVersion:
-        """uv reads 3.9 as 3.9.0, so that the lock serves every 3.9, unless a package refuses the first ones."""
-        return self._patches.get(python, python)
-
-    def bound(self, requirements: Sequence[Requirement]) -> None:
-        self.constraints += requirements
-        self.bounds += requirements
-
-    def forget_conflicts(self) -> None:
-        self.constraints, self.pythons, self.notes = list(self.bounds), self.wish.options.pythons, []
-        self._listed.clear()
-
-    def learn(self, job: UvRequest, stack: Stack, failure: UvFailure) -> bool:
-        """Tell whether there is anything new to try."""
-        self.absent = errors.absent(failure)
-        remedies = (
-            self._without_optional,
-            self._later_patch,
-            self._later_date,
-            self._on_gpu_index,
-            self._on_this_disk,
-            self._wheels_only,
-        )
-        self.has_remedied = any(remedy(job, failure) for remedy in remedies)
-        return self.has_remedied or self._other_python(job, failure) or self._other_stack(job, stack, failure)
-
-    def keep_pkg_resources(self, packages: UvResult, importers: Sequence[str]) -> bool:
-        """Tell whether the lock must be made again, with a setuptools that still has pkg_resources."""
-        matrix = self.wish.matrix
-        facts = build_tools.pkg_resources_facts(matrix)
-        if self._tried_optional or not facts:
-            return False
-        pinned = {one.name for one in self.wish.requirements if is_capped(one)} - matrix.names
-        dates = [file.uploaded for name in pinned & packages.keys() for file in packages[name].files if file.uploaded]
-        wanted = Requirement(facts["requirement"])
-        at_risk = importers or ("torch" in packages and any(date < facts["before"] for date in dates))
-        if not at_risk or (wanted.name in packages and packages[wanted.name].version in wanted.specifier):
-            return False
-        self.optional, self._tried_optional = [wanted], True
-        return True
-
-    def _without_optional(self, job: UvRequest, failure: UvFailure) -> bool:
-        if not errors.mentioned(failure, [one.name for one in self.optional]):
-            return False
-        self.optional = []
-        return True
-
-    def _later_patch(self, job: UvRequest, failure: UvFailure) -> bool:
-        minor, wanted = job.python.first(2), errors.pythons_wanted(failure)
-        if self.wish.target.python and len(self.wish.target.python.parts) > 2:
-            return False
-        current = job.python.parts[2] if len(job.python.parts) > 2 else 0
-        unmet = [one for one in wanted if f"{minor}.{current}" not in one]
-        later = (f"{minor}.{patch}" for patch in range(current + 1, _NEWEST_PATCH))
-        if patch := next((version for version in later if any(version in one for one in unmet)), None):
-            self._patches[minor] = PartialVersion.parse(patch)
-        return patch is not None
-
-    def _later_date(self, job: UvRequest, failure: UvFailure) -> bool:
-        names = set(errors.too_late(failure)) - self.late if job.later else set()
-        self.late |= names
-        return bool(names)
-
-    def _on_gpu_index(self, job: UvRequest, failure: UvFailure) -> bool:
-        """A dependency that only the GPU package's own index has, such as Triton for ROCm, or has for this platform."""
-        for name in sorted({*self.absent, *errors.without_wheels(failure)} - job.routes.keys()):
-            for owner, url in job.routes.items():
-                if errors.depends(failure, owner, name) and self.listing.files(name, url):
-                    self.routes[name] = url
-                    return True
-        return False
-
-    def _on_this_disk(self, job: UvRequest, failure: UvFailure) -> bool:
-        """A package that only this machine's own wheel directories have. They serve nothing else."""
-        for name in sorted(set(self.absent) - job.routes.keys() - self.wish.matrix.names):
-            if url := self.sources.on_disk(name):
-                self.routes[name] = url
-                return True
-        return False
-
-    def _wheels_only(self, job: UvRequest, failure: UvFailure) -> bool:
-        if not failure.unbuilt or failure.unbuilt[0] in self._tried_wheels:
-            return False
-        self._tried_wheels.add(failure.unbuilt[0])
-        if not self.listing.offer(Requirement(failure.unbuilt[0])).pythons:
-            return False
-        self.unbuilt = failure
-        self.only_binary.add(failure.unbuilt[0])
-        return True
-
-    def prefer_wheels(self, job: UvRequest, packages: UvResult) -> bool:
-        """A release with wheels for other Pythons or a newer glibc rarely builds here. Tell whether there is one."""
-        own = {*self._no_binary} | self._tried_wheels
-        built = [one for one in packages.values() if one.kind == "source" and not one.direct and one.name not in own]
-        offers = self.listing.offers([Requirement(f"{one.name}=={one.version}") for one in built])
-        names = (
-            {one.name for one, offer in zip(built, offers, strict=True) if offer.pythons}
-            if ":all:" not in own
-            else set()
-        )
-        self._tried_wheels |= names
-        self.only_binary |= names
-        return bool(names)
-
-    def take_back_wheels_only(self, may_relax: bool) -> bool:
-        """Let source serve after all, unless it has already failed to build, or its own pin may move to a wheel."""
-        staying = {self.unbuilt.unbuilt[0]} if self.unbuilt and self.unbuilt.unbuilt else set()
-        staying |= {one.name for one in self.wish.requirements if may_relax and is_capped(one)}
-        if self.only_binary <= staying:
-            return False
-        self.only_binary &= staying
-        self.forget_conflicts()
-        return True
-
-    def _other_python(self, job: UvRequest, failure: UvFailure) -> bool:
-        if self.wish.target.python or self.wish.python:
-            return False
-        wanted = errors.pythons_wanted(failure)
-        for name in errors.mentioned(failure, self.only_binary):
-            asked = [one for _, one in errors.demands(failure, name)] or [self.wish.range_of(name)]
-            served = self.listing.offer(Requirement(f"{name}{asked[0]}")).pythons
-            wanted += [SpecifierSet(f"=={python}.*") for python in served]
-        others = [python for python in self.pythons if not python.agrees(job.python)]
-        fitting = tuple(python for python in others if any(f"{python}.{_NEWEST_PATCH}" in one for one in wanted))
-        self.pythons = fitting or self.pythons
-        return bool(fitting)
-
-    def _other_stack(self, job: UvRequest, stack: Stack, failure: UvFailure) -> bool:
-        """Rule out the releases that the index lacks, or that no package in the proof would accept."""
-        for name in errors.mentioned(failure, stack.packages):
-            build = stack.get(name)
-            assert build is not None
-            if name in self.absent and (missing := self._not_on_index(build, job.routes.get(name))):
-                self.constraints.append(_without(name, missing))
-                return True
-            demands = [demand for demand in errors.demands(failure, name) if build.version not in demand[1]]
-            releases = self.wish.matrix.package_of(build).versions
-            if demands and not self._is_learned(build):
-                public = [SpecifierSet(",".join(str(c).partition("+")[0] for c in one)) for _, one in demands]
-                refused = [release for release in releases if not any(release in one for one in public)]
-                self.constraints.append(_without(name, refused or [build.version]))
-                self.was_demanded = True
-                message = f"not {build}: {demands[0][0]} depends on {name}{demands[0][1]}"
-                self.notes.append(Finding(Cause.PACKAGE_VERSION_CONFLICT, "note", message, packages=(name,)))
-                return True
-        return self._step_back(stack, failure)
-
-    def _is_learned(self, build: Build) -> bool:
-        return any(one.name == build.name and build.version not in one.specifier for one in self.constraints)
-
-    def _step_back(self, stack: Stack, failure: UvFailure) -> bool:
-        """The conflict is over a GPU package's own dependency, such as torch's SymPy: try its previous release."""
-        for name in errors.mentioned(failure, stack.packages) if len(self.constraints) < _MOST_STEPS_BACK else ():
-            build = stack.get(name)
-            if build and self.wish.matrix.package_of(build).kind != "plain" and not self._is_learned(build):
-                self.constraints.append(_without(name, [Version(build.version.public)]))
-                self.notes.append(Finding(Cause.EXCLUDED, "note", f"not {build}: {errors.first_reason(failure)}"))
-                return True
-        return False
-
-    def _not_on_index(self, build: Build, url: str | None) -> list[Version]:
-        files = None if (build.name, url) in self._listed else self.listing.files(build.name, url)
-        self._listed.add((build.name, url))
-        if files is None:
-            return []
-        listed = {file.version for file in files}
-        same_index = [one for one in self.wish.matrix.package_of(build).builds if self.sources.url_of(one) == url]
-        missing = sorted({one.version for one in same_index if str(one.version) not in listed})
-        return missing if build.version in missing else []
+class Retry(NamedTuple):
+    state: LockState
+    reason: str
 
 
-def _without(name: str, versions: Sequence[Version]) -> Requirement:
-    return Requirement(name + ",".join(f"!={version}" for version in versions))
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(sorted(map(str, items)))
+
+
+def drop_optional_packages(state: LockState, round_: NoStack, context: LockContext) -> Retry | None:
+    """Stop asking for an optional indirect dependency: its limits are errors only for a project that lists it."""
+    dropped = set(filter(context.matrix.is_optional, state.indirect))
+    if not dropped:
+        return None
+    indirect = {name: version for name, version in state.indirect.items() if name not in dropped}
+    state = replace(state, indirect=indirect, dropped_optional=state.dropped_optional | dropped)
+    return Retry(state, f"the project did not ask for {_listed(dropped)}")
+
+
+# These remove an obstacle and keep the stack. They clear `refused`, since the next failure is the one to report.
+
+
+def drop_pkg_resources(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    if not round_.failure.mentioned(requirement.name for requirement in state.setuptools or ()):
+        return None
+    return Retry(replace(state, setuptools=(), refused=None), "the setuptools that envpin added conflicts")
+
+
+def later_python_patch(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    stated, python = state.request.target.python, round_.attempt.uv_request.python
+    if stated and len(stated.parts) > 2:
+        return None
+    minor, current = python.first(2), python.parts[2] if len(python.parts) > 2 else 0
+    unmet = [wanted for wanted in round_.failure.pythons if f"{minor}.{current}" not in wanted]
+    for version in (f"{minor}.{patch}" for patch in range(current + 1, _NEWEST_PATCH)):
+        if any(version in wanted for wanted in unmet):
+            patches = {**state.patches, minor: PartialVersion.parse(version)}
+            return Retry(replace(state, patches=patches, refused=None), f"a package needs Python {version}")
+    return None
+
+
+def later_date(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    late = set(round_.failure.too_late) - state.late
+    if not (late and round_.attempt.uv_request.later):
+        return None
+    return Retry(replace(state, late=state.late | late, refused=None), f"the GPU packages need a later {_listed(late)}")
+
+
+def use_gpu_index(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    """Take a dependency from its GPU package's own index, if only that has it here, as with Triton for ROCm."""
+    failure, routes = round_.failure, round_.attempt.uv_request.routes
+    for name in sorted({*failure.absent, *failure.without_wheels} - routes.keys()):
+        for owner, url in routes.items():
+            if failure.depends(owner, name) and context.uv.listing.files(name, url):
+                state = replace(state, routes={**state.routes, name: url}, refused=None)
+                return Retry(state, f"only the index of {owner} has {name}")
+    return None
+
+
+def use_this_disk(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    """Take a package from this machine's own wheel directories, which serve nothing that an index has."""
+    for name in sorted(set(round_.failure.absent) - round_.attempt.uv_request.routes.keys() - context.matrix.names):
+        if url := context.uv.sources.on_disk(name):
+            state = replace(state, routes={**state.routes, name: url}, refused=None)
+            return Retry(state, f"only this machine has {name}")
+    return None
+
+
+def wheels_after_failed_build(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    name = round_.failure.unbuilt.name if round_.failure.unbuilt else ""
+    if not name or name in state.tried_binary or not context.uv.listing.offer(Requirement(name)).pythons:
+        return None
+    state = replace(_wheels_only(state, {name}), unbuilt=round_.failure, refused=None)
+    return Retry(state, f"{name} did not build, and has releases with wheels")
+
+
+def _wheels_only(state: LockState, names: set[str]) -> LockState:
+    return replace(state, only_binary=state.only_binary | names, tried_binary=state.tried_binary | names)
+
+
+# These step to another Python or stack.
+
+
+def another_python(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    request, failure = state.request, round_.failure
+    if request.target.python or request.python:
+        return None
+    wanted = failure.pythons
+    for name in failure.mentioned(state.only_binary):
+        asked = [demand.specifier for demand in failure.demands(name)] or [request.range_of(name)]
+        served = context.uv.listing.offer(Requirement(f"{name}{asked[0]}")).pythons
+        wanted += [SpecifierSet(f"=={python}.*") for python in served]
+    others = [python for python in state.pythons if not python.agrees(round_.attempt.uv_request.python)]
+    fitting = tuple(python for python in others if any(f"{python}.{_NEWEST_PATCH}" in span for span in wanted))
+    return Retry(replace(state, pythons=fitting), f"a package needs Python {_listed(fitting)}") if fitting else None
+
+
+def another_stack(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    """Rule out the releases that the index lacks, or that no package in uv's proof would accept."""
+    for build in _blamed(state, round_):
+        if build.name in round_.failure.absent and (missing := _not_on_index(build, round_, context)):
+            return _exclude(state, build, missing, f"the index lacks {build}")
+        if demands := [
+            demand for demand in round_.failure.demands(build.name) if build.version not in demand.specifier
+        ]:
+            public = [
+                SpecifierSet(",".join(str(clause).partition("+")[0] for clause in demand.specifier))
+                for demand in demands
+            ]
+            releases = context.matrix.package_of(build).versions
+            unwanted = [release for release in releases if not any(release in span for span in public)]
+            message = f"not {build}: {demands[0].dependent} depends on {build.name}{demands[0].specifier}"
+            note = Finding(Cause.PACKAGE_VERSION_CONFLICT, "note", message, packages=(build.name,))
+            state = replace(state, demanded=True, notes=(*state.notes, note))
+            return _exclude(state, build, unwanted or [build.version], message)
+    return None
+
+
+def previous_release(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    """Step a GPU package back, where the conflict is over its own dependency, such as torch's SymPy."""
+    for build in _blamed(state, round_) if len(state.bounds + state.excluded) < _MOST_STEPS_BACK else ():
+        if is_gpu_code(build.name, context.matrix):
+            note = Finding(Cause.EXCLUDED, "note", f"not {build}: {round_.failure.first_reason}")
+            state = replace(state, notes=(*state.notes, note))
+            return _exclude(state, build, [Version(build.version.public)], note.message)
+    return None
+
+
+def _blamed(state: LockState, round_: Refused) -> list[Build]:
+    """Return the builds of the stack that uv's proof names, except those that are ruled out already."""
+    limits = (*state.bounds, *state.excluded)
+    return [
+        build
+        for build in round_.attempt.stack.builds
+        if round_.failure.mentioned([build.name])
+        and all(build.version in limit.specifier for limit in limits if limit.name == build.name)
+    ]
+
+
+def _not_on_index(build: Build, round_: Refused, context: LockContext) -> list[Version]:
+    url = round_.attempt.uv_request.routes.get(build.name)
+    files = context.uv.listing.files(build.name, url)
+    if files is None:
+        return []
+    listed, builds = {str(file.version) for file in files}, context.matrix.package_of(build).builds
+    versions = {other.version for other in builds if context.uv.sources.url_of(other) == url}
+    missing = sorted(version for version in versions if str(version) not in listed)
+    return missing if build.version in missing else []
+
+
+def _exclude(state: LockState, build: Build, versions: Sequence[Version], reason: str) -> Retry:
+    requirement = Requirement(build.name + ",".join(f"!={version}" for version in versions))
+    return Retry(replace(state, excluded=(*state.excluded, requirement)), reason)
+
+
+# No stack suits the other packages, so these give something up, and start again from the best stack.
+
+
+def allow_unpinned_source(state: LockState, round_: Round, context: LockContext) -> Retry | None:
+    """Let source serve after all, except where `--relax` may move the package's own pin to a wheel."""
+    pinned = {requirement.name for requirement in state.request.requirements if is_capped(requirement)}
+    return _allow_source(state, pinned) if context.chooser.may_relax else None
+
+
+def relax_other_pins(state: LockState, round_: Round, context: LockContext) -> Retry | None:
+    if not (state.refused and context.chooser.may_relax):
+        return None
+    attempt, asked = state.refused.attempt, state.refused.attempt.choice.request
+    fixed = {name for name in attempt.stack.packages if is_gpu_code(name, context.matrix)}
+    names = sorted({requirement.name for requirement in (*asked.requirements, *asked.constraints)} - fixed)
+    ranges = {name: specifier for name in names if (specifier := asked.range_of(name))}
+    context.say("Looking for the fewest pins to move")
+    changes = UvRelaxer(context.uv, attempt.uv_request, ranges, attempt.plan.bounds).changes(state.refused.failure)
+    if isinstance(changes, UvFailure) or not changes:
+        return None
+    for change in changes:
+        moved = (*state.changes, change._replace(before=str(state.request.range_of(change.name))))
+        state = replace(state, changes=moved, request=state.request.with_range(change.name, change.after))
+    return _restart(state, f"moved {_listed(change.name + change.after for change in changes)}")
+
+
+def allow_any_source(state: LockState, round_: Round, context: LockContext) -> Retry | None:
+    return _allow_source(state, set())
+
+
+def _allow_source(state: LockState, kept: set[str]) -> Retry | None:
+    """Take back wheels-only, except for `kept` and for what has already failed to build."""
+    kept = kept | {state.unbuilt.unbuilt.name} if state.unbuilt and state.unbuilt.unbuilt else kept
+    if not state.refused or state.only_binary <= kept:
+        return None
+    reason = f"no set has wheels of {_listed(state.only_binary - kept)}"
+    return _restart(replace(state, only_binary=state.only_binary & kept), reason)
+
+
+def _restart(state: LockState, reason: str) -> Retry:
+    return Retry(replace(state, excluded=(), pythons=state.request.options.pythons, notes=(), refused=None), reason)
+
+
+# uv gave a result, and these find in it something more to ask for.
+
+
+def choose_indirect_gpu_packages(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    found = _indirect(state, round_, [name for name in round_.resolved if is_gpu_code(name, context.matrix)])
+    if not found:
+        return None
+    return Retry(replace(state, indirect={**state.indirect, **found}), f"{_listed(found)} came in indirectly")
+
+
+def _indirect(state: LockState, round_: Completed, names: Iterable[str]) -> dict[str, str]:
+    """Return those of uv's packages that the solver could choose, and was not yet asked for, with their versions."""
+    matrix, attempt = round_.context.matrix, round_.attempt
+    asked = {requirement.name for requirement in attempt.choice.request.requirements}
+    asked |= {*attempt.stack.packages, *round_.context.inputs.linked, *state.dropped_optional}
+    # The solver has weighed an optional package that the stack requires, and left it out as of no use here.
+    asked.update(
+        filter(matrix.is_optional, (name_of(text) for build in attempt.stack.builds for text in build.requires))
+    )
+    packages = filter(None, (matrix.package(name) for name in names if name not in asked))
+    # The solver would give jax its GPU extra, which a package that only imports it lacks.
+    return {package.name: round_.resolved[package.name].version for package in packages if not package.gpu_extras}
+
+
+def prefer_wheels(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Ask for wheels of a release that has them only for other Pythons or a newer glibc. It rarely builds here."""
+    exempt = {*context.uv.project.no_binary, *state.tried_binary}
+    sources = [package for package in round_.resolved.values() if package.kind == "source" and not package.direct]
+    pins = [Requirement(f"{package.name}=={package.version}") for package in sources if package.name not in exempt]
+    offers = zip(pins, context.uv.listing.offers(pins), strict=True) if ":all:" not in exempt else ()
+    names = {pin.name for pin, offer in offers if offer.pythons}
+    return Retry(_wheels_only(state, names), f"{_listed(names)} has wheels for other targets") if names else None
+
+
+def add_build_requirements(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Lock what the source packages that are built against torch need beside it."""
+    needed, own_cuda = list(state.build_requires), state.own_cuda
+    for name, facts in context.uv.source_facts(round_.resolved).items():
+        own_cuda |= facts.needs_torch and facts.has_cuda and name not in context.matrix.names
+        for text in ("torch", *facts.build_requires) if facts.needs_torch else ():
+            with suppress(InputError):
+                needed.append(parse_requirement(text, name))
+    if (set(needed), own_cuda) == (set(state.build_requires), state.own_cuda):
+        return None
+    state = replace(state, build_requires=tuple(dict.fromkeys(needed)), own_cuda=own_cuda)
+    return Retry(state, f"a source package is built against {_listed(state.build_requires)}")
+
+
+def keep_pkg_resources(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Add a setuptools that still has pkg_resources, which old packages import without asking for it."""
+    facts, packages = build_tools.pkg_resources_facts(context.matrix), round_.resolved
+    if state.setuptools is not None or not facts:
+        return None
+    pinned = {requirement.name for requirement in state.request.requirements if is_capped(requirement)}
+    files = [file for name in pinned & packages.keys() - context.matrix.names for file in packages[name].files]
+    is_old = "torch" in packages and any(file.uploaded and file.uploaded < facts["before"] for file in files)
+    imported = any(source.imports_pkg_resources for source in context.uv.source_facts(packages).values())
+    wanted = Requirement(facts["requirement"])
+    if not (is_old or imported) or (wanted.name in packages and packages[wanted.name].version in wanted.specifier):
+        return None
+    return Retry(replace(state, setuptools=(wanted,)), "an old package may import pkg_resources")
+
+
+def avoid_rejected(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Let the solver choose what the judge rejected. If it already does, rule out the least important release."""
+    rejected, packages, stack = tuple(errors_in(round_.verdict.findings)), round_.packages, round_.attempt.stack
+    if not rejected or rejected == state.rejected:
+        return None
+    involved = [name for error in rejected for name in error.packages if name in round_.resolved]
+    found = _indirect(state, round_, involved)
+    judged = bounds(round_.verdict.stack or stack, round_.attempt.choice.resolution.target, context.matrix)
+    limits = [*(bound.requirement for bound in judged), *torch_bounds(packages.values())]
+    broken = [
+        limit for limit in limits if limit.name in packages and packages[limit.name].version not in limit.specifier
+    ]
+    movable = [name for name in involved if name not in context.inputs.linked]
+    if movable and not (broken or found):
+        name = max(movable, key=lambda name: (not is_gpu_code(name, context.matrix), name not in stack.requested))
+        broken = [Requirement(f"{name}!={packages[name].version}")]
+    if not (broken or found):
+        return None
+    state = replace(state, indirect={**state.indirect, **found}, bounds=(*state.bounds, *broken))
+    return Retry(replace(state, rejected=rejected, reusable=None), f"the judge rejected it: {rejected[0].message}")
+
+
+Fallback = Callable[[LockState, Any, LockContext], Retry | None]
+
+FALLBACKS: tuple[tuple[type | tuple[type, ...], Fallback], ...] = (
+    (NoStack, drop_optional_packages),
+    (Refused, drop_pkg_resources),
+    (Refused, later_python_patch),
+    (Refused, later_date),
+    (Refused, use_gpu_index),
+    (Refused, use_this_disk),
+    (Refused, wheels_after_failed_build),
+    (Refused, another_python),
+    (Refused, another_stack),
+    (Refused, previous_release),
+    ((NoStack, Refused), allow_unpinned_source),
+    ((NoStack, Refused), relax_other_pins),
+    ((NoStack, Refused), allow_any_source),
+    (Completed, choose_indirect_gpu_packages),
+    (Completed, prefer_wheels),
+    (Completed, add_build_requirements),
+    (Completed, keep_pkg_resources),
+    (Completed, avoid_rejected),
+)
+"""Each fallback, after the kind of round that it answers. The first that applies makes the next round's state."""

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from envpin.index.urls import path_of, public_url, relative_to, without_login
-from envpin.lock.inputs import Inputs
 from envpin.lock.verify import verify
 from envpin.lockfile import store
 from envpin.lockfile.model import Lock, LockResult
@@ -18,6 +17,7 @@ from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, target_flags
 from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Target
 from envpin.model.finding import errors_in
+from envpin.project.inputs import Inputs
 from envpin.project.lockfiles import MAX_LOCK_BYTES
 from envpin.project.model import Dependency, Project
 from envpin.solve.options import Options
@@ -26,7 +26,7 @@ from envpin.util.redact import conceal
 from envpin.util.toml_text import present
 
 
-def request_of(project: Project, target: Target, matrix: Matrix, options: Options, relax: bool) -> dict[str, Any]:
+def recorded_flags(project: Project, target: Target, matrix: Matrix, options: Options, relax: bool) -> dict[str, Any]:
     choices = {
         "pypi-only": options.pypi_only,
         "prefer": options.prefer if options.prefer != "proven" else "",
@@ -40,7 +40,7 @@ def request_of(project: Project, target: Target, matrix: Matrix, options: Option
 
 
 def digest(project: Project, inputs: Inputs, request: dict[str, Any], *, by_value: bool = False) -> str:
-    """Of the meaning of the project's files, so that comments, order, letter case and encoding do not count.
+    """Return a digest of what the project's files mean: comments, order, letter case and encoding do not count.
 
     A variable in a URL counts by its name, so that a new token leaves a lock fresh. Some locks hold it `by_value`.
     """
@@ -52,10 +52,13 @@ def digest(project: Project, inputs: Inputs, request: dict[str, Any], *, by_valu
         return without_login(location if by_value else conceal(location))
 
     def listed(dependencies: list[Dependency]) -> list[tuple[str, ...]]:
-        return sorted({(str(one.requirement), public_url(one.index), *sorted(one.hashes)) for one in dependencies})
+        return sorted({(str(need.requirement), public_url(need.index), *sorted(need.hashes)) for need in dependencies})
 
-    links = [replace(one, location=place(one.location), origin="") for one in (*inputs.links, *inputs.repositories)]
-    trees = [(one.name, place(one.location), one.editable, one.needs_torch, marker) for one, marker in inputs.trees]
+    links = [replace(link, location=place(link.location), origin="") for link in (*inputs.links, *inputs.repositories)]
+    trees = [
+        (tree.name, place(tree.link.location), tree.link.editable, tree.needs_torch, tree.link.marker)
+        for tree in inputs.trees
+    ]
     content = {
         "requirements": listed(inputs.dependencies),
         "constraints": listed(project.constraints),
@@ -83,11 +86,11 @@ _RELOCK = "Run `envpin lock` without --locked."
 def check_locked(
     project: Project, target: Target, matrix: Matrix, options: Options, out_dir: Path, *, relax: bool = False
 ) -> LockResult:
-    """The lock as it is; or none, with the reasons, if it is missing, stale, edited or now judged broken."""
+    """Return the stored lock; or none, with the reasons, if it is missing, stale, edited or now judged broken."""
     if not store.holds_lock(out_dir):
         return LockResult(Resolution(None, target, (_stale(f"there is no lock in {out_dir}"),)))
     lock = store.read_lock(out_dir)
-    request = request_of(project, target, matrix, options, relax)
+    request = recorded_flags(project, target, matrix, options, relax)
     locked_for = make_target(matrix, **lock.target)
     own_cuda = bool(project.cuda_sources) or any(package.compiles_cuda for package in lock.packages)
     verdict = verify(lock.packages, locked_for, matrix, own_cuda=own_cuda)

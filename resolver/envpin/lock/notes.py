@@ -1,4 +1,4 @@
-"""What to tell the user about a lock that was made."""
+"""What to tell the user about a lock, or about why there is none."""
 
 from __future__ import annotations
 
@@ -8,31 +8,33 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 
 from envpin.lock.assemble import glibc_floor
-from envpin.lock.loop import ASSUMED_GLIBC, Found, Search
+from envpin.lock.choose import Chooser
+from envpin.lock.loop import MOST_ROUNDS
+from envpin.lock.plan import ASSUMED_GLIBC
+from envpin.lock.state import Completed, LockState, NoStack, Refused, Round
+from envpin.lock.uv_resolver import UvResolver
 from envpin.lockfile.model import Change, Lock
 from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Target
-from envpin.model.finding import by_severity
+from envpin.model.finding import by_severity, errors_in
 from envpin.project.requirement import is_capped
 from envpin.uv.errors import UvFailure
 
 _PINS_THAT_DATE_A_PROJECT = 3
 
 
-def resolution(found: Found, lock: Lock, search: Search, given: Target, old: Lock | None) -> Resolution:
-    """The judge's view of what was locked, with the solver's reasons for choosing it."""
-    choice, verdict = found.round.choice, found.verdict
-    explained = found.round.explained
-    reasons = [finding for finding in explained.findings if finding.held_back_by == "matrix"]
+def describe_lock(lock: Lock, round_: Completed, state: LockState, given: Target, old: Lock | None) -> Resolution:
+    """Return the judge's view of what was locked, with the solver's reasons for choosing it."""
+    explained, verdict, uv = round_.attempt.explained, round_.verdict, round_.context.uv
     findings = [
-        *map(change_finding, lock.changes),
-        *choice.notes,
+        *map(_change_finding, lock.changes),
+        *round_.attempt.choice.notes,
         *verdict.findings,
-        *_source_packages(lock, search),
-        *_this_machine(lock, search),
-        *(_kept(lock, old) if old else _held_by_glibc(found, search)),
-        *_older_than_its_world(lock, search),
-        *search.lessons.notes,
-        *(() if lock.changes else reasons),
+        *_source_packages(lock, uv),
+        *_this_machine(lock, uv),
+        *(_kept(lock, old) if old else _held_by_glibc(round_)),
+        *_old_pins(lock, state),
+        *state.notes,
+        *(finding for finding in explained.findings if finding.held_back_by == "matrix" and not lock.changes),
     ]
     return replace(
         explained,
@@ -46,7 +48,39 @@ def resolution(found: Found, lock: Lock, search: Search, given: Target, old: Loc
     )
 
 
-def change_finding(change: Change) -> Finding:
+def describe_failure(round_: Round | None, state: LockState, chooser: Chooser) -> Resolution:
+    """Return why the last round gave no lock. Without a round, the loop gave up."""
+    assert state.choice is not None
+    resolution, findings = state.choice.resolution, list(state.rejected)
+    if state.refused:
+        findings = _refusal(state.refused, state, resolution, chooser.may_relax)
+        resolution = state.refused.attempt.choice.resolution
+    elif isinstance(round_, NoStack):
+        return chooser.refusal(state.choice, state.rejected)
+    elif isinstance(round_, Completed):
+        last = Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", "no set that uv can complete passed the judge")
+        findings = [*errors_in(round_.verdict.findings), last]
+    if round_ is None:
+        message = f"gave up after {MOST_ROUNDS} rounds, so a set that fits may exist"
+        findings.insert(0, Finding(Cause.NOT_JUDGED, "error", message, "Pin the GPU packages. --verbose shows why."))
+    return replace(resolution, stack=None, findings=tuple(findings), install=())
+
+
+def _refusal(refused: Refused, state: LockState, last: Resolution, may_relax: bool) -> list[Finding]:
+    """Return uv's proof, and why no other stack would do. The proof calls every constraint the project's."""
+    failure, plan = state.unbuilt or refused.failure, refused.attempt.plan
+    errors = errors_in(last.findings) if last.stack is None and state.demanded else []
+    findings = [error for error in errors if error.cause not in (Cause.NO_SUCH_BUILD, Cause.EXCLUDED)]
+    findings += failure.findings(relaxed=may_relax)
+    own = {requirement.name for requirement in state.request.requirements if requirement.specifier}
+    added = [str(pin) for pin in (*plan.pins, *plan.bounds) if pin.name not in own and failure.mentioned([pin.name])]
+    if added:
+        message = f"envpin added {', '.join(dict.fromkeys(added))} for this target, and found no other choice that fits"
+        findings.append(Finding(Cause.EXCLUDED, "note", message, "`envpin resolve` tells why."))
+    return findings
+
+
+def _change_finding(change: Change) -> Finding:
     before, after = (text.removeprefix("==") or "any version" for text in (change.before, change.after))
     message = f"moved {change.name} from {before} to {after}: {change.reason}"
     return Finding(Cause.RELAXED, "warning", message, packages=(change.name,))
@@ -63,9 +97,9 @@ def _assumed(lock: Lock, given: Target, filled: Target) -> Iterator[str]:
         yield f"glibc {floor[0]} or later, for {floor[1]} (--glibc)"
 
 
-def _source_packages(lock: Lock, search: Search) -> Iterator[Finding]:
+def _source_packages(lock: Lock, uv: UvResolver) -> Iterator[Finding]:
     built = [package for package in lock.isolated_builds if package.kind == "source" and not package.direct]
-    offers = search.uv_resolver.listing.offers([Requirement(f"{one.name}=={one.version}") for one in built])
+    offers = uv.listing.offers([Requirement(f"{package.name}=={package.version}") for package in built])
     for package, offer in zip(built, offers, strict=True):
         if offer.pythons:
             message = f"{package.name} {package.version} has wheels, but none for this target, so it must be compiled"
@@ -73,30 +107,35 @@ def _source_packages(lock: Lock, search: Search) -> Iterator[Finding]:
             yield Finding(Cause.SOURCE_BUILD, "warning", message, fix, packages=(package.name,))
     for packages, how in ((lock.isolated_builds, "from source"), (lock.torch_builds, "against the locked torch")):
         if packages:
-            yield Finding(Cause.SOURCE_BUILD, "note", f"sync builds {how}: {', '.join(one.name for one in packages)}")
+            yield Finding(
+                Cause.SOURCE_BUILD, "note", f"sync builds {how}: {', '.join(package.name for package in packages)}"
+            )
 
 
-def _this_machine(lock: Lock, search: Search) -> Iterator[Finding]:
-    sources = search.uv_resolver.sources
+def _this_machine(lock: Lock, uv: UvResolver) -> Iterator[Finding]:
+    sources = uv.sources
     local = [package.name for package in lock.packages if package.files and package.files[0].url.startswith("file:")]
     if local:
         message = f"{', '.join(local[:5])}{' and others' * (len(local) > 5)} came from this machine's disk"
         yield Finding(Cause.EXCLUDED, "warning", message, "Another machine needs the same files at the same paths.")
-    unused = ["wheel directories"] * bool(sources.on_this_disk and not local) + [
-        "constraints"
-    ] * sources.settings.constrained
+    unused = ["wheel directories"] if sources.on_this_disk and not local else []
+    unused += ["constraints"] if sources.settings.constrained else []
     if unused:
         message = f"this machine's own {' and '.join(unused)} were not used, so that the lock works elsewhere"
         yield Finding(Cause.EXCLUDED, "note", message)
-    if search.uv_resolver.undated:
+    if uv.undated:
         yield Finding(Cause.EXCLUDED, "note", "an extra index gives no upload times, so --as-of does not limit it")
 
 
-def _older_than_its_world(lock: Lock, search: Search) -> Iterator[Finding]:
-    """Old packages seldom cap their dependencies, and often break under the new ones."""
+def _old_pins(lock: Lock, state: LockState) -> Iterator[Finding]:
+    """Note pins that are far older than the rest: old packages seldom cap their dependencies, and often break."""
     moved = {change.name for change in lock.changes}
-    pinned = {one.name for one in search.wish.requirements if is_capped(one)} - moved
-    years = {one.name: int(one.files[0].uploaded[:4]) for one in lock.packages if one.files and one.files[0].uploaded}
+    pinned = {wanted.name for wanted in state.request.requirements if is_capped(wanted)} - moved
+    years = {
+        package.name: int(package.files[0].uploaded[:4])
+        for package in lock.packages
+        if package.files and package.files[0].uploaded
+    }
     newest_pin = max((year for name, year in years.items() if name in pinned), default=None)
     if len(pinned) >= _PINS_THAT_DATE_A_PROJECT and newest_pin and max(years.values()) - newest_pin >= 2:
         message = f"the project's pins date from {newest_pin} or before, and other packages from {max(years.values())}"
@@ -111,17 +150,18 @@ def _kept(lock: Lock, old: Lock) -> Iterator[Finding]:
     yield Finding(Cause.EVIDENCE, "note", message, "Pass --upgrade to choose afresh.")
 
 
-def _held_by_glibc(found: Found, search: Search) -> Iterator[Finding]:
-    """uv steps back to an older release without a word, so ask it again for a newer glibc."""
-    job = found.round.job
-    if not (search.wish.options.explain and job.platform.startswith("linux") and job.glibc.below(ASSUMED_GLIBC)):
+def _held_by_glibc(round_: Completed) -> Iterator[Finding]:
+    """Note what an old glibc holds back. uv steps back without a word, so this asks it again for a newer glibc."""
+    request, uv, packages = round_.attempt.uv_request, round_.context.uv, round_.packages
+    explain = round_.attempt.choice.request.options.explain
+    if not (explain and uv.listing.platform.startswith("linux") and request.glibc.below(ASSUMED_GLIBC)):
         return
-    newer = search.uv_resolver.compile(replace(job, glibc=ASSUMED_GLIBC))
+    newer = uv.compile(replace(request, glibc=ASSUMED_GLIBC))
     held = [
-        f"{name} {found.packages[name].version} ({package.version} needs {floor[0]})"
+        f"{name} {packages[name].version} ({package.version} needs {floor[0]})"
         for name, package in ({} if isinstance(newer, UvFailure) else newer).items()
-        if name in found.packages and package.version != found.packages[name].version
-        if (floor := glibc_floor([package])) and job.glibc.below(floor[0])
+        if name in packages and package.version != packages[name].version
+        if (floor := glibc_floor([package])) and request.glibc.below(floor[0])
     ]
     if held:
-        yield Finding(Cause.GLIBC_TOO_OLD, "note", f"glibc {job.glibc} holds back {', '.join(held)}")
+        yield Finding(Cause.GLIBC_TOO_OLD, "note", f"glibc {request.glibc} holds back {', '.join(held)}")

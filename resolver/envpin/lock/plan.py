@@ -11,12 +11,18 @@ from envpin.compat.bounds import bounds
 from envpin.compat.judge import Judge
 from envpin.lock.request import LOCAL_EXTENSION
 from envpin.lock.sources import Sources
+from envpin.matrix import build_tools
 from envpin.matrix.store import Matrix
-from envpin.model import PYPI, Build, Stack, Target
+from envpin.model import PYPI, Build, PartialVersion, Stack, Target
 from envpin.model.finding import errors_in
 from envpin.project.requirement import exact_version
 from envpin.project.torch_index import TAGGED
 from envpin.solve.order import members
+
+ASSUMED_GLIBC = PartialVersion.parse("2.35")
+"""Where the target's is unknown. The lock then states the floor that its wheels really have."""
+# The environment has the locked torch and NumPy, whatever an isolated build would have fetched.
+_SUPPLIED = ("torch", "numpy", "oldest-supported-numpy")
 
 
 class Plan(NamedTuple):
@@ -29,14 +35,14 @@ class Plan(NamedTuple):
 
 
 def plan(asked: Sequence[Requirement], stack: Stack, target: Target, sources: Sources) -> Plan:
-    """`asked` is the project's own list, without the indirect dependencies that the stack was also chosen for."""
-    matrix, names = sources.matrix, {one.name for one in asked}
+    """Return what makes uv take a stack. `asked` is the project's own list, without indirect dependencies."""
+    matrix, names = sources.matrix, {wanted.name for wanted in asked}
     builds = [build for build in stack.builds if build.name != LOCAL_EXTENSION]
     routes = {build.name: url for build in builds if not build.url and (url := sources.url_of(build))}
-    for one in asked:
-        tag = (exact_version(one) or "").partition("+")[2]
-        if one.name in TAGGED and tag and not stack.get(one.name) and (url := sources.torch_url(tag)):
-            routes[one.name] = url
+    for wanted in asked:
+        tag = (exact_version(wanted) or "").partition("+")[2]
+        if wanted.name in TAGGED and tag and not stack.get(wanted.name) and (url := sources.torch_url(tag)):
+            routes[wanted.name] = url
     routes.update({name: url for name, url in sources.routes.items() if name in names})
     limits = bounds(stack, target, matrix)
     absent = sorted(names & matrix.names - stack.packages.keys())
@@ -51,11 +57,28 @@ def plan(asked: Sequence[Requirement], stack: Stack, target: Target, sources: So
     ]
     listed += [bound.requirement for bound in limits if bound.pull]
     return Plan(
-        [*(one for one in asked if one.name not in stand_ins), *listed],
+        [*(wanted for wanted in asked if wanted.name not in stand_ins), *listed],
         [_pin(build, sources) for build in builds if not build.url],
-        [*(bound.requirement for bound in limits), *_caps_for_bystanders(stack, target, matrix)],
+        [*(bound.requirement for bound in limits), *_caps_for_unlisted(stack, target, matrix)],
         routes,
     )
+
+
+def is_gpu_code(name: str, matrix: Matrix) -> bool:
+    package = matrix.package(name)
+    return package.kind != "plain" if package else matrix.named_in("nvidia_libraries", name)
+
+
+def build_tools_for(
+    stack: Stack, asked: Sequence[Requirement], declared: Sequence[Requirement], matrix: Matrix
+) -> list[Requirement]:
+    """Return what the builds against torch must find installed. `declared` is what their own files name."""
+    recipes = (matrix.package_of(build).compile_of(build) for build in stack.builds)
+    if not declared and not any(recipe and recipe.get("against") != "none" for recipe in recipes):
+        return []
+    texts = ["torch", *build_tools.beside_torch(matrix), *build_tools.standing_caps(matrix)]
+    tools = [*map(Requirement, texts), *(tool for tool in declared if tool.name not in _SUPPLIED)]
+    return [tool for tool in tools if not any(wanted.name == tool.name and wanted.specifier for wanted in asked)]
 
 
 def _pin(build: Build, sources: Sources) -> Requirement:
@@ -66,7 +89,7 @@ def _pin(build: Build, sources: Sources) -> Requirement:
     return Requirement(f"{build.name}{'===' if only_this else '=='}{build.version}")
 
 
-def _caps_for_bystanders(stack: Stack, target: Target, matrix: Matrix) -> Iterator[Requirement]:
+def _caps_for_unlisted(stack: Stack, target: Target, matrix: Matrix) -> Iterator[Requirement]:
     """Cap the ordinary packages whose new releases refuse this stack, in case something brings one in."""
     judge = Judge(target, matrix, stack.requested)
     for name in sorted(matrix.names - stack.packages.keys()):

@@ -17,7 +17,6 @@ from envpin.lock.uv_resolver import UvRequest, UvResolver, UvResult
 from envpin.lockfile.model import Change
 from envpin.project.requirement import with_specifier
 from envpin.solve.order import members
-from envpin.uv import errors
 from envpin.uv.errors import UvFailure
 
 _MOST_SUBSETS = 120
@@ -128,7 +127,7 @@ class UvRelaxer:
         reasons: dict[str, UvFailure] = {}
         result: UvResult | UvFailure = failure
         while isinstance(result, UvFailure):
-            named = [name for name in errors.mentioned(result, self.ranges) if name not in reasons]
+            named = [name for name in result.mentioned(self.ranges) if name not in reasons]
             if not named:
                 return result
             reasons.update(dict.fromkeys(named, result))
@@ -142,14 +141,14 @@ class UvRelaxer:
                 del reasons[name]
         result = self._nearest(reasons, result)
         return [
-            Change(name, str(self.ranges[name]), f"=={result[name].version}", errors.first_reason(reason))
+            Change(name, str(self.ranges[name]), f"=={result[name].version}", reason.first_reason)
             for name, reason in reasons.items()
             if name in result
         ]
 
     def _likeliest_to_stay(self, names: Collection[str], failure: UvFailure) -> list[str]:
         """Where either could move, the dependency does and its dependent stays."""
-        return sorted(names, key=lambda name: (bool(errors.demands(failure, name)), name))
+        return sorted(names, key=lambda name: (bool(failure.demands(name)), name))
 
     def _compile(self, ranges: dict[str, str], **changes: object) -> UvResult | UvFailure:
         job = self.job

@@ -11,12 +11,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envpin.index.availability import Listing
-from envpin.lock.inputs import Inputs
 from envpin.lockfile.model import Change
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Resolution, Target
 from envpin.model.requirements import applies
 from envpin.model.tags import python_fits
+from envpin.project.inputs import Inputs
 from envpin.project.model import Dependency, Link, Project
 from envpin.project.pins import link_requirement
 from envpin.project.requirement import exact_version, is_capped, with_specifier

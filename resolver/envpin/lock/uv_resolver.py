@@ -1,4 +1,4 @@
-"""One run of `uv pip compile`, for a machine that is not this one."""
+"""Resolve with `uv pip compile`, for a machine that is not this one."""
 
 from __future__ import annotations
 
@@ -15,14 +15,15 @@ from envpin.host import interpreters
 from envpin.index.availability import Listing
 from envpin.index.model import Index
 from envpin.index.urls import holds_token, is_url, path_of, public_url, without_credentials
-from envpin.lock.inputs import Inputs, link_line
 from envpin.lockfile.model import LockedPackage
 from envpin.lockfile.pylock import parse_package
 from envpin.matrix import build_tools
-from envpin.model import PartialVersion
+from envpin.model import PartialVersion, Stack
+from envpin.model.requirements import applies
+from envpin.project.inputs import Inputs, Tree, link_line
 from envpin.project.lockfiles import MAX_LOCK_BYTES
 from envpin.project.model import Link, Project
-from envpin.project.requirement import exact_version
+from envpin.project.requirement import exact_version, with_marker
 from envpin.project.sdist import SourceFacts, read_sdist
 from envpin.util import toml_text
 from envpin.util.errors import InputError, OutsideError
@@ -30,7 +31,7 @@ from envpin.util.files import read_toml
 from envpin.util.redact import conceal, redact
 from envpin.util.tables import Table
 from envpin.uv import build_scripts
-from envpin.uv.errors import ROOT, UvFailure
+from envpin.uv.errors import ROOT, UvFailure, failed_build, is_conflict, lacks_upload_dates
 from envpin.uv.process import Progress, Uv, UvOutput, raise_if_outside
 
 # uv assumes macOS 13, for which torch no longer has wheels.
@@ -41,20 +42,32 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))
 @dataclass(frozen=True)
 class UvRequest:
     python: PartialVersion
-    platform: str
     glibc: PartialVersion
     requirements: Sequence[Requirement]
     links: Sequence[str] = ()
     constraints: Sequence[Requirement] = ()
-    excludes: Sequence[str] = ()
     routes: Mapping[str, str] = field(default_factory=dict)
     """Package -> the only index that may serve it."""
     preferences: Mapping[str, str] = field(default_factory=dict)
     only_binary: Sequence[str] = ()
-    as_of: str = ""
     later: Mapping[str, str] = field(default_factory=dict)
-    """Package -> a later date than `as_of`."""
+    """Package -> a later date than the lock's."""
     lowest: bool = False
+
+    def is_met_by(self, packages: UvResult, before: UvRequest) -> bool:
+        """Tell whether the result of an earlier request also meets this one, which then only asks for more."""
+        if replace(self, requirements=(), constraints=()) != replace(before, requirements=(), constraints=()):
+            return False
+        added = [wanted for wanted in self.requirements if wanted not in before.requirements]
+        if set(before.requirements) - set(self.requirements):
+            return False
+        if any(wanted.name not in packages or wanted.extras or wanted.url for wanted in added):
+            return False
+        return all(
+            limit.specifier.contains(packages[limit.name].version or "0", prereleases=True)
+            for limit in (*added, *self.constraints)
+            if limit.name in packages and limit not in before.constraints
+        )
 
 
 UvResult = dict[str, LockedPackage]
@@ -70,7 +83,7 @@ def uv_platform(platform: str, glibc: PartialVersion) -> str:
 
 
 class UvResolver:
-    """Remembers what it took to read source packages, for the runs that follow."""
+    """uv's resolver for one project. It remembers what it took to read source packages, for the runs that follow."""
 
     def __init__(
         self, uv: Uv, project: Project, listing: Listing, inputs: Inputs, say: Progress, *, no_build: bool = False
@@ -79,9 +92,10 @@ class UvResolver:
         self.undated = False
         """Whether an extra index gives no upload times, and so is exempt from `as_of`."""
         self._inputs, self._say, self._no_build = inputs, say, no_build
-        own = (str(one.requirement) for one in project.build_constraints)
+        own = (str(limit.requirement) for limit in project.build_constraints)
         self._build_constraints = [(*own, *build_tools.standing_caps(self.sources.matrix))]
         self._metadata: dict[tuple[str, str], Sequence[str]] = {}
+        self._facts: dict[str, SourceFacts] = {}
         self._interpreters: dict[str, str] = {}
         self._built: set[str] = set()
         self._builds_freely = False
@@ -89,41 +103,41 @@ class UvResolver:
         uncached = uv.settings.uv.get("no-cache") or os.environ.get("UV_NO_CACHE")
         self._cache = uv.private_cache if has_token and not uncached else []
 
-    def compile(self, job: UvRequest, meanwhile: Callable[[], object] | None = None) -> UvResult | UvFailure:
-        self.require_answers(job, [one.name for one in job.requirements if not one.url])
+    def compile(self, request: UvRequest, meanwhile: Callable[[], object] | None = None) -> UvResult | UvFailure:
+        self.require_answers(request, [wanted.name for wanted in request.requirements if not wanted.url])
         while True:
-            outcome, meanwhile = self._run(job, meanwhile=meanwhile), None
-            if "is missing an upload date" in outcome.text and self._exempt_undated(outcome):
+            output, meanwhile = self._run(request, meanwhile=meanwhile), None
+            if lacks_upload_dates(output.text) and self._exempt_undated(output):
                 continue
-            if outcome.ok:
+            if output.ok:
                 document = Table(read_toml(self.uv.folder / "pylock.toml", MAX_LOCK_BYTES), "uv's result")
                 packages = {package.name: package for package in map(parse_package, document.tables("packages"))}
-                self.require_answers(job, [name for name, package in packages.items() if package.files])
+                self.require_answers(request, [name for name, package in packages.items() if package.files])
                 return packages
-            if build_scripts.was_stopped(outcome):
-                if (built := self._read_or_build(job, outcome)) is None:
+            if build_scripts.was_stopped(output):
+                if (built := self._read_or_build(request, output)) is None:
                     continue
                 if isinstance(built, UvFailure):
                     return built
-                outcome = built
-            raise_if_outside(outcome)
-            name, version, _ = build_scripts.failed_package(outcome)
-            if version and re.search(r"\btorch\b|nvcc|CUDA_HOME", outcome.error) and self.read_source(name, version):
+                output = built
+            raise_if_outside(output)
+            name, version, _ = unbuilt = failed_build(output.error)
+            if version and re.search(r"\btorch\b|nvcc|CUDA_HOME", output.error) and self._read_source(name, version):
                 continue
-            remedy = build_tools.remedy(self.sources.matrix, outcome.error, self._build_constraints)
+            remedy = build_tools.remedy(self.sources.matrix, output.error, self._build_constraints)
             if remedy is None:
-                return UvFailure(outcome.error, (name, version) if version else None)
+                return UvFailure(output.error, unbuilt if version else None)
             self._build_constraints.append(remedy)
 
-    def require_answers(self, job: UvRequest, names: Iterable[str], *, missing: bool = False) -> None:
+    def require_answers(self, request: UvRequest, names: Iterable[str], *, missing: bool = False) -> None:
         """Raise OutsideError if an index that could have one of these packages did not answer properly."""
-        elsewhere = {*job.routes, *(link.name for link in self._inputs.links)}
-        self.sources.require_answers(set(names) - elsewhere, partial(self._gets_in, job), missing=missing)
+        elsewhere = {*request.routes, *(link.name for link in self._inputs.links)}
+        self.sources.require_answers(set(names) - elsewhere, partial(self._gets_in, request), missing=missing)
 
-    def _gets_in(self, job: UvRequest, index: Index, name: str) -> bool:
+    def _gets_in(self, request: UvRequest, index: Index, name: str) -> bool:
         """Tell whether uv, asked for a package on this index alone, is let in."""
         arguments = ["pip", "compile", self.uv.write("one.in", name), "--no-deps", *self._cache]
-        arguments += build_scripts.without_builds(self.uv, self._interpreter(job.python))
+        arguments += build_scripts.without_builds(self.uv, self._interpreter(request.python))
         entry = index_entry(replace(index, role="default")) | {"format": "flat" if index.role == "links" else "simple"}
         try:
             raise_if_outside(self.uv.run(arguments, {"index": [entry]}, _VARIABLES))
@@ -131,33 +145,37 @@ class UvResolver:
             return False
         return True
 
-    def _read_or_build(self, job: UvRequest, stopped: UvOutput) -> UvOutput | UvFailure | None:
+    def _read_or_build(self, request: UvRequest, stopped: UvOutput) -> UvOutput | UvFailure | None:
         """Get the requirements of the package whose build script was stopped. Return None once uv can go on.
 
         What the project itself points at is read if it can be. A script that has to run is named first.
         """
-        name, version, url = build_scripts.failed_package(stopped)
-        lines = {link_line(link): link for link in self._inputs.links if link_line(link) in job.links}
+        name, version, url = unbuilt = failed_build(stopped.error)
+        lines = {link_line(link): link for link in self._inputs.links if link_line(link) in request.links}
         unnamed = (line for line, link in lines.items() if not link.name and line not in self._built)
         own = (line for line, link in lines.items() if link.name == name or without_credentials(line) == url)
         line = f"{name}=={version}" if version else next(own if name else unnamed, f"{name} @ {url}" if name else "")
         if version:
-            self.require_answers(job, [name])
+            self.require_answers(request, [name])
         if name and self._read_instead(name, version, lines.get(line)):
             return None
         if self._no_build:
             text = f"Failed to read {line or 'a source package'}: only its build script, which --no-build forbids, "
-            return UvFailure(redact(text + "can tell its requirements"), (name, version) if version else None)
+            return UvFailure(redact(text + "can tell its requirements"), unbuilt if version else None, forbidden=True)
         if not line or line in self._built:  # uv kept no result, so it has to build as it resolves.
             self._say("Running the build scripts of source packages, to learn their requirements")
             self._builds_freely = True
             return None
         self._say(redact(f"Running the build script of {line}, to learn its requirements (--no-build forbids it)"))
         requirements = [Requirement(f"{name}==={version}")] if version else []
-        alone = replace(job, requirements=requirements, links=[] if version else [line], constraints=(), only_binary=())
-        outcome = self._run(replace(alone, routes={name: job.routes[name]} if name in job.routes else {}), build=name)
-        if not outcome.ok and build_scripts.failed_package(outcome)[0] == name and "No solution" not in outcome.error:
-            return outcome
+        alone = replace(
+            request, requirements=requirements, links=[] if version else [line], constraints=(), only_binary=()
+        )
+        output = self._run(
+            replace(alone, routes={name: request.routes[name]} if name in request.routes else {}), build=name
+        )
+        if not output.ok and failed_build(output.error).name == name and not is_conflict(output.error):
+            return output
         self._built.add(line)
         return None
 
@@ -175,16 +193,48 @@ class UvResolver:
         self._metadata[name, version or stated] = requires
         return True
 
-    def _exempt_undated(self, outcome: UvOutput) -> bool:
+    def _exempt_undated(self, output: UvOutput) -> bool:
         if self.sources.others and not self.undated:
             self.undated = True
             return True
-        if not outcome.ok:
+        if not output.ok:
             index = public_url(self.sources.default.url) if self.sources.default else "the default index"
             raise OutsideError(f"{index} gives no upload times", "Leave out --as-of, or use an index that has them.")
         return False
 
-    def read_source(self, name: str, version: str) -> bool:
+    def read_torch_builds(self, stack: Stack) -> None:
+        """Keep uv from running the build scripts that the matrix says need torch."""
+        for build in stack.builds:
+            recipe = self.sources.matrix.package_of(build).compile_of(build)
+            if recipe and build.platform == "source" and recipe.get("against") != "none" and not build.url:
+                self._read_source(build.name, str(build.version))
+
+    def source_facts(self, packages: UvResult) -> dict[str, SourceFacts]:
+        """Return what the archive of each source package says of its build."""
+        archives = {name: package.files[0] for name, package in packages.items() if package.kind == "source"}
+        for name, file in archives.items():
+            if file.url not in self._facts:
+                facts, known = read_sdist(self.sources, file.url, file.sha256), self.sources.matrix.package(name)
+                # What compiles only when it runs, like DeepSpeed, installs without torch and without a compiler.
+                when_run = known and known.compiles and all(recipe.get("at") == "run" for recipe in known.compiles)
+                self._facts[file.url] = facts._replace(needs_torch=False) if when_run else facts
+        return {name: self._facts[file.url] for name, file in archives.items()}
+
+    def annotate(self, request: UvRequest, packages: UvResult) -> UvResult:
+        """Return uv's result with each package's origin and way of building, and with the trees that uv never saw."""
+        whole = self._with_indexes(request, packages)
+        for name, facts in self.source_facts(packages).items():
+            compiles = facts.needs_torch and facts.has_cuda
+            whole[name] = replace(whole[name], needs_torch=facts.needs_torch, compiles_cuda=compiles)
+        for name, package in packages.items():
+            if package.kind == "git":
+                whole[name] = replace(package, revision=self._inputs.revisions.get(package.commit, ""))
+        for tree in self._inputs.trees:
+            if applies(with_marker(Requirement("tree"), tree.link.marker), self.listing.platform, request.python):
+                whole[tree.name] = _locked(tree)
+        return whole
+
+    def _read_source(self, name: str, version: str) -> bool:
         """Give uv a release's requirements as its archive states them. Tell whether that is news."""
         if (name, version) in self._metadata:
             return False
@@ -193,18 +243,22 @@ class UvResolver:
             self._metadata[name, version] = read_sdist(self.sources, *found).requires
         return bool(found)
 
-    def attribute(self, job: UvRequest, packages: UvResult) -> UvResult:
+    def _with_indexes(self, request: UvRequest, packages: UvResult) -> UvResult:
         """Note the index of each package. Only uv's other output format tells which of several it used."""
-        origins = dict(job.routes)
+        origins = dict(request.routes)
         if self.sources.others:
-            named = [one for one in packages.values() if one.version and one.files and not one.direct]
-            pins = [Requirement(f"{one.name}==={one.version}") for one in named]
-            outcome = self._run(replace(job, requirements=pins, links=(), constraints=(), lowest=False), annotate=True)
-            raise_if_outside(outcome)
-            origins = {**dict(re.findall(r"(?m)^([\w.-]+)==.*\n\s+# from (\S+)", outcome.text)), **origins}
+            named = [
+                package for package in packages.values() if package.version and package.files and not package.direct
+            ]
+            pins = [Requirement(f"{package.name}==={package.version}") for package in named]
+            output = self._run(
+                replace(request, requirements=pins, links=(), constraints=(), lowest=False), annotate=True
+            )
+            raise_if_outside(output)
+            origins = {**dict(re.findall(r"(?m)^([\w.-]+)==.*\n\s+# from (\S+)", output.text)), **origins}
         # uv's output has been redacted.
         indexes = {public_url(conceal(index.url)): index for index in self.sources.others}
-        indexes.update({public_url(conceal(url)): Index(url, "explicit") for url in job.routes.values()})
+        indexes.update({public_url(conceal(url)): Index(url, "explicit") for url in request.routes.values()})
         placed = dict(packages)
         for name, package in packages.items():
             origin = origins.get(name, "")
@@ -219,15 +273,15 @@ class UvResolver:
 
     def _run(
         self,
-        job: UvRequest,
+        request: UvRequest,
         *,
         annotate: bool = False,
         build: str | None = None,
         meanwhile: Callable[[], object] | None = None,
     ) -> UvOutput:
-        """`build` names the one package whose build script may run. It is empty for a link that has no name."""
-        uv, indexes, python = self.uv, self._indexes(job), self._interpreter(job.python)
-        uv.write("pyproject.toml", _pyproject(job, indexes))
+        """Run uv once. `build` names the one package whose script may run; it is empty for a link with no name."""
+        uv, indexes, python = self.uv, self._indexes(request), self._interpreter(request.python)
+        uv.write("pyproject.toml", _pyproject(request, indexes))
         arguments = ["pip", "compile", "pyproject.toml", "--no-header", *self._cache]
         if build is not None:
             arguments += [
@@ -237,28 +291,36 @@ class UvResolver:
             ]
         else:
             arguments += ["--python", python] if self._builds_freely else build_scripts.without_builds(uv, python)
-            arguments += [f"--only-binary={name}" for name in (*job.only_binary, *self.project.only_binary)]
+            arguments += [f"--only-binary={name}" for name in (*request.only_binary, *self.project.only_binary)]
             arguments += [f"--no-binary={name}" for name in self.project.no_binary]
-        arguments += ["--python-version", str(job.python), "--python-platform", uv_platform(job.platform, job.glibc)]
-        if job.links:
-            arguments.append(uv.write("links.in", "\n".join(job.links)))
+        arguments += [
+            "--python-version",
+            str(request.python),
+            "--python-platform",
+            uv_platform(self.listing.platform, request.glibc),
+        ]
+        if request.links:
+            arguments.append(uv.write("links.in", "\n".join(request.links)))
         if annotate:
             arguments += ["--no-deps", "--no-annotate", "--emit-index-annotation"]
         else:
-            arguments += ["--quiet"] * (not job.as_of) + ["--output-file", uv.write("pylock.toml", _preferred(job))]
+            arguments += ["--quiet"] * (not self.listing.as_of) + [
+                "--output-file",
+                uv.write("pylock.toml", _preferred(request)),
+            ]
         lists = {
-            "--constraints": job.constraints,
-            "--overrides": [] if annotate else [one.requirement for one in self.project.overrides],
-            "--excludes": [*job.excludes, *self.project.excludes],
+            "--constraints": request.constraints,
+            "--overrides": [] if annotate else [override.requirement for override in self.project.overrides],
+            "--excludes": [*(tree.name for tree in self._inputs.trees), *self.project.excludes],
             "--build-constraints": self._build_constraints[-1],
         }
         for flag, items in lists.items():
             if items:
                 arguments += [flag, uv.write(f"{flag[2:]}.txt", "\n".join(map(str, items)))]
-        return uv.run(arguments, self._config(job, indexes), _VARIABLES, meanwhile=meanwhile)
+        return uv.run(arguments, self._config(request, indexes), _VARIABLES, meanwhile=meanwhile)
 
     def _interpreter(self, python: PartialVersion) -> str:
-        """Only build scripts run in it, and they may ask it for its version."""
+        """Return the Python for uv to use. Only build scripts run in it, and they may ask it for its version."""
         minor = str(python.first(2))
         if minor not in self._interpreters:
             own = minor == "{}.{}".format(*sys.version_info) or python.parts[:2] < (3, 8)
@@ -266,14 +328,14 @@ class UvResolver:
             self._interpreters[minor] = str(found.path) if found else sys.executable
         return self._interpreters[minor]
 
-    def _indexes(self, job: UvRequest) -> list[dict[str, object]]:
-        undated: dict[str, object] = {"exclude-newer": False} if job.as_of else {}
+    def _indexes(self, request: UvRequest) -> list[dict[str, object]]:
+        undated: dict[str, object] = {"exclude-newer": False} if self.listing.as_of else {}
         named = {index.url: index.name for index in self.project.indexes}
         flat = {index.url for index in (*self.sources.on_this_disk, *self.project.indexes) if index.role == "links"}
         routed = [
             {"name": named.get(url) or f"envpin-{number}", "url": url, "explicit": True, **undated}
             | {"format": "flat" if url in flat else "simple"}
-            for number, url in enumerate(dict.fromkeys(job.routes.values()))
+            for number, url in enumerate(dict.fromkeys(request.routes.values()))
         ]
         others = [
             {**index_entry(index), **(undated if self.undated else {})}
@@ -286,7 +348,7 @@ class UvResolver:
             {**index, **kept} for index in (*routed, *others, *map(index_entry, filter(None, [self.sources.default])))
         ]
 
-    def _config(self, job: UvRequest, indexes: list[dict[str, object]]) -> dict[str, object]:
+    def _config(self, request: UvRequest, indexes: list[dict[str, object]]) -> dict[str, object]:
         sources = self.sources
         metadata = [
             {"name": name, "version": version, "requires-dist": requires, "provides-extra": _extras(requires)}
@@ -298,12 +360,28 @@ class UvResolver:
             "no-index": sources.no_index,
             "index-strategy": "unsafe-best-match" if any(index.role == "extra" for index in sources.others) else "",
             "prerelease": "allow" if self.project.prereleases else "",
-            "resolution": "lowest-direct" if job.lowest else "",
+            "resolution": "lowest-direct" if request.lowest else "",
             "dependency-metadata": metadata,
-            "exclude-newer": job.as_of and _end_of(job.as_of),
-            "exclude-newer-package": {name: _end_of(date) for name, date in job.later.items()},
+            "exclude-newer": self.listing.as_of and _end_of(self.listing.as_of),
+            "exclude-newer-package": {name: _end_of(date) for name, date in request.later.items()},
         }
         return toml_text.present(config)
+
+
+def _locked(tree: Tree) -> LockedPackage:
+    return LockedPackage(
+        tree.name,
+        tree.version,
+        kind="git" if tree.commit else "directory",
+        location=tree.link.location,
+        revision=tree.link.revision,
+        commit=tree.commit,
+        subdirectory=tree.link.subdirectory,
+        editable=tree.link.editable,
+        needs_torch=tree.needs_torch,
+        compiles_cuda=tree.compiles_cuda,
+        is_project=tree.is_project,
+    )
 
 
 def index_entry(index: Index) -> dict[str, object]:
@@ -312,7 +390,7 @@ def index_entry(index: Index) -> dict[str, object]:
 
 
 def _end_of(date: str) -> str:
-    """uv would read a bare date in this machine's time zone."""
+    """Return the last moment of a day in UTC. uv would read a bare date in this machine's time zone."""
     return f"{date}T23:59:59.999Z"
 
 
@@ -320,21 +398,21 @@ def _extras(requires: Sequence[str]) -> list[str]:
     return sorted({extra for text in requires for extra in re.findall(r"""extra *== *["']([\w.-]+)""", text)})
 
 
-def _pyproject(job: UvRequest, indexes: list[dict[str, object]]) -> str:
-    """uv sends a package to one index only if a pyproject.toml lists it directly.
+def _pyproject(request: UvRequest, indexes: list[dict[str, object]]) -> str:
+    """Return the requirements as a pyproject.toml, the only form in which uv sends a package to one index.
 
     It settles earlier requirements first, so the order is ours: the same for any order in the user's file.
     """
-    ordered = sorted(job.requirements, key=lambda one: (exact_version(one) is None, one.name, str(one)))
+    ordered = sorted(request.requirements, key=lambda wanted: (exact_version(wanted) is None, wanted.name, str(wanted)))
     names = {str(index["url"]): index["name"] for index in indexes if index.get("explicit")}
     return (
         toml_text.table("[project]", {"name": ROOT, "version": "0", "dependencies": list(map(str, ordered))})
         + toml_text.table("[tool.uv]", {"index": [index for index in indexes if index.get("explicit")]})
-        + toml_text.table("[tool.uv.sources]", {name: {"index": names[url]} for name, url in job.routes.items()})
+        + toml_text.table("[tool.uv.sources]", {name: {"index": names[url]} for name, url in request.routes.items()})
     )
 
 
-def _preferred(job: UvRequest) -> str:
-    """uv keeps the versions that it finds in its output file."""
-    packages = [{"name": name, "version": version} for name, version in job.preferences.items()]
+def _preferred(request: UvRequest) -> str:
+    """Return an output file with the preferred versions, since uv keeps those that it finds there."""
+    packages = [{"name": name, "version": version} for name, version in request.preferences.items()]
     return toml_text.table("", {"lock-version": "1.0", "created-by": "envpin", "packages": packages})

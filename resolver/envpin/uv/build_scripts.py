@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import zlib
 
 from envpin.util.errors import OutsideError
@@ -12,7 +11,6 @@ from envpin.uv.process import Uv, UvOutput
 _MARK = "envpin stopped a build script"
 # uv asks an interpreter about itself with -I, and starts a build backend without. Python runs this line before either.
 _GUARD = f"import os, sys; sys.flags.isolated or (os.write(2, {_MARK.encode()!r}), os._exit(1))\n"
-_PACKAGE = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
 
 
 def without_builds(uv: Uv, python: str) -> list[str]:
@@ -30,11 +28,5 @@ def without_builds(uv: Uv, python: str) -> list[str]:
     return ["--python", str(environment), "--no-build-isolation"]
 
 
-def was_stopped(outcome: UvOutput) -> bool:
-    return not outcome.ok and _MARK in outcome.text
-
-
-def failed_package(outcome: UvOutput) -> tuple[str, str, str]:
-    """Return the name, and the version or the URL, of the package whose build failed. uv may know none of them."""
-    match = _PACKAGE.search(outcome.error)
-    return (match[1], match[2] or "", match[3] or "") if match else ("", "", "")
+def was_stopped(output: UvOutput) -> bool:
+    return not output.ok and _MARK in output.text

@@ -1,4 +1,4 @@
-"""Read uv's account of why it found no solution."""
+"""Read uv's account of a failure. uv has no other form of it, so tests/uv holds these patterns to its real messages."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -16,88 +17,133 @@ ROOT = "the-project"
 """The name that uv's messages give to the requirements."""
 _CLAUSE = r"(?:[<>=!~]=?=?[\w.*+!]*[\w*])"
 _RANGE = rf"{_CLAUSE}(?:, ?{_CLAUSE})*"
-_LONGEST = 30
+_SUFFIXES = r"(?:\[[^\]]*\])?(?:\{[^}]*\})?"
+"""The extras and the marker that may follow a package's name."""
+_PREMISE = (
+    r"depends? on|no versions? of|was not found in the|ha(?:s|ve) no (?:wheels|usable|source)|does not satisfy Python|"
+    r"(?:was|were) yanked|(?:is|are) available|we know from|cannot be used,|ha(?:s|ve) (?:an )?in(?:valid|consistent)|"
+    r"requires? Python|ha(?:s|ve) no publish time|(?:was|were) published after"
+)
+_MOST_LINES = 30
+
+
+class Demand(NamedTuple):
+    dependent: str
+    specifier: SpecifierSet
+
+
+class SourcePackage(NamedTuple):
+    """A package whose build failed. uv gives its version or its URL, and for a link without a name, nothing."""
+
+    name: str = ""
+    version: str = ""
+    url: str = ""
+
+
+def _name(name: str) -> str:
+    return rf"(?<![\w.-]){re.escape(name)}{_SUFFIXES}(?![\w-])"
+
+
+def failed_build(text: str) -> SourcePackage:
+    match = re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`", text)
+    return SourcePackage(*match.groups("")) if match else SourcePackage()
+
+
+def is_conflict(text: str) -> bool:
+    return text.startswith("No solution found")
+
+
+def lacks_upload_dates(text: str) -> bool:
+    return "is missing an upload date" in text
 
 
 @dataclass(frozen=True)
 class UvFailure:
+    """Why uv gave no result: a proof of a conflict, or a build that failed."""
+
     text: str
-    unbuilt: tuple[str, str] | None = None
-    """The name and version of a source package whose metadata could not be built."""
+    unbuilt: SourcePackage | None = None
+    """The release whose metadata could not be built."""
+    forbidden: bool = False
+    """Whether `--no-build` forbade that build. The text is then envpin's own."""
 
+    @property
+    def _proof(self) -> str:
+        return self.text.partition("\nhint:")[0]
 
-def _name(name: str) -> str:
-    return rf"(?<![\w.-]){re.escape(name)}(?:\[[^\]]*\])?(?:\{{[^}}]*\}})?(?![\w-])"
+    @property
+    def is_build(self) -> bool:
+        return self.forbidden or bool(re.match(r"Failed to (?:download and )?build", self.text))
 
+    @property
+    def is_recognised(self) -> bool:
+        """Tell whether this is a failed build, or a proof whose every step has a premise in words that we know."""
+        steps = re.findall(r"(?is)\bbecause (.*?,) we can conclude", self._proof)
+        return self.is_build or (
+            is_conflict(self.text) and bool(steps) and all(re.search(_PREMISE, step) for step in steps)
+        )
 
-def mentioned(failure: UvFailure, names: Iterable[str]) -> list[str]:
-    proof = failure.text.partition("\nhint:")[0]
-    return [name for name in names if re.search(_name(name), proof)]
+    def mentioned(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if re.search(_name(name), self._proof)]
 
+    def demands(self, name: str) -> list[Demand]:
+        """Return each package that the proof says depends on a range of `name`, with that range."""
+        demands = []
+        for dependent, text in re.findall(rf"(\S+) depends? on (?:\S+ and )??{_name(name)}({_RANGE})", self.text):
+            if not dependent.startswith(ROOT):
+                with suppress(InvalidSpecifier):
+                    demands.append(Demand(dependent, SpecifierSet(text)))
+        return demands
 
-def demands(failure: UvFailure, name: str) -> list[tuple[str, SpecifierSet]]:
-    """Each package that the proof says depends on a range of `name`, with that range."""
-    found = []
-    pattern = rf"(\S+) depends? on (?:\S+ and )??{_name(name)}({_RANGE})"
-    for dependent, text in re.findall(pattern, failure.text):
-        if not dependent.startswith(ROOT):
-            with suppress(InvalidSpecifier):
-                found.append((dependent, SpecifierSet(text)))
-    return found
+    def depends(self, dependent: str, name: str) -> bool:
+        return bool(re.search(rf"{_name(dependent)}\S* depends? on (?:\S+ and )?{_name(name)}", self.text))
 
+    @property
+    def absent(self) -> list[str]:
+        """The packages, or the pinned releases, that no index has."""
+        nowhere = rf"([\w.-]+){_SUFFIXES} was not found in the (?:package registry|provided package locations)"
+        return re.findall(r"there (?:is|are) no versions? of ([\w.-]+)", self.text) + re.findall(nowhere, self.text)
 
-def depends(failure: UvFailure, dependent: str, name: str) -> bool:
-    return bool(re.search(rf"{_name(dependent)}\S* depends? on (?:\S+ and )?{_name(name)}", failure.text))
+    @property
+    def without_wheels(self) -> list[str]:
+        """The packages whose releases the index has, but not for this platform or Python."""
+        named = rf"(?<![\w.=<>!~-])([A-Za-z][\w.-]*){_SUFFIXES}(?:{_RANGE})?"
+        return re.findall(rf"{named} ha(?:s|ve) no (?:wheels with a matching|usable wheels)", self.text)
 
+    @property
+    def too_late(self) -> list[str]:
+        """The packages whose fitting releases came after the date."""
+        return re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", self.text)
 
-def absent(failure: UvFailure) -> list[str]:
-    """The packages, or the pinned releases, that no index has."""
-    patterns = (
-        r"there (?:is|are) no versions? of ([\w.-]+)",
-        r"([\w.-]+)(?:\{[^}]*\})? was not found in the (?:package registry|provided package locations)",
-    )
-    return [name for pattern in patterns for name in re.findall(pattern, failure.text)]
+    @property
+    def pythons(self) -> list[SpecifierSet]:
+        """The ranges of Python, each of which would lift an obstacle."""
+        ranges = re.findall(rf"(?:depends? on|satisfy|requires?) Python ?({_RANGE})", self.text)
+        for tags in re.findall(r"with the following Python (?:ABI|implementation) tags?: (.*)", self.text):
+            ranges += [f"==3.{minor}.*" for minor in re.findall(r"`cp3(\d+)m?`", tags)]
+        return list(map(SpecifierSet, ranges))
 
+    @property
+    def summary(self) -> str:
+        lines = [line.strip() for line in self.text.splitlines() if line.strip() and not is_conflict(line.strip())]
+        if len(lines) > _MOST_LINES:
+            lines = [*lines[:6], "...", *lines[-_MOST_LINES + 6 :]]
+        return "\n  ".join(lines).removeprefix("cause: ").replace(ROOT, "the project")
 
-def without_wheels(failure: UvFailure) -> list[str]:
-    """Return the packages whose releases the index has, but not for this platform or Python."""
-    named = rf"(?<![\w.=<>!~-])([A-Za-z][\w.-]*)(?:\[[^\]]*\])?(?:\{{[^}}]*\}})?(?:{_RANGE})?"
-    return re.findall(rf"{named} ha(?:s|ve) no (?:wheels with a matching|usable wheels)", failure.text)
+    @property
+    def first_reason(self) -> str:
+        reason = " ".join(self.summary.split()).partition(", we can conclude")[0].removeprefix("Because ")
+        return textwrap.shorten(reason, 240, placeholder=" ...")
 
-
-def too_late(failure: UvFailure) -> list[str]:
-    return re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", failure.text)
-
-
-def pythons_wanted(failure: UvFailure) -> list[SpecifierSet]:
-    """Ranges of Python, one of which would lift an obstacle."""
-    ranges = [
-        SpecifierSet(text)
-        for text in re.findall(rf"(?:depends? on|satisfy|requires?) Python ?({_RANGE})", failure.text)
-    ]
-    for tags in re.findall(r"with the following Python (?:ABI|implementation) tags?: (.*)", failure.text):
-        ranges += [SpecifierSet(f"==3.{minor}.*") for minor in re.findall(r"`cp3(\d+)m?`", tags)]
-    return ranges
-
-
-def summary(failure: UvFailure) -> str:
-    lines = [line.strip() for line in failure.text.splitlines() if line.strip()]
-    lines = [line for line in lines if not line.startswith("No solution found")]
-    if len(lines) > _LONGEST:
-        lines = [*lines[:6], "...", *lines[-_LONGEST + 6 :]]
-    return "\n  ".join(lines).removeprefix("cause: ").replace(ROOT, "the project")
-
-
-def first_reason(failure: UvFailure) -> str:
-    reason = " ".join(summary(failure).split()).partition(", we can conclude")[0].removeprefix("Because ")
-    return textwrap.shorten(reason, 240, placeholder=" ...")
-
-
-def as_finding(failure: UvFailure, relaxed: bool) -> Finding:
-    if failure.text.startswith("Failed to") and "No solution" not in failure.text.partition("\n")[0]:
-        other = "leave out --no-build" if "--no-build" in failure.text else "install what the output says is missing"
-        fix = f"Pin a release that has a wheel for this Python, or {other}."
-        return Finding(Cause.SOURCE_BUILD, "error", summary(failure), fix)
-    fix = "Change one of these requirements" + ("." if relaxed else ", or pass --relax to move the fewest pins.")
-    cause = Cause.PYTHON_UNSUPPORTED if pythons_wanted(failure) else Cause.PACKAGE_VERSION_CONFLICT
-    return Finding(cause, "error", summary(failure), fix)
+    def findings(self, *, relaxed: bool) -> list[Finding]:
+        if self.is_build:
+            other = "leave out --no-build" if self.forbidden else "install what the output says is missing"
+            fix = f"Pin a release that has a wheel for this Python, or {other}."
+            return [Finding(Cause.SOURCE_BUILD, "error", self.summary, fix)]
+        fix = "Change one of these requirements" + ("." if relaxed else ", or pass --relax to move the fewest pins.")
+        cause = Cause.PYTHON_UNSUPPORTED if self.pythons else Cause.PACKAGE_VERSION_CONFLICT
+        findings = [Finding(cause, "error", self.summary, fix)]
+        if not self.is_recognised:
+            message = "envpin does not recognise this message of uv's, so it may have missed a set that fits"
+            findings.append(Finding(Cause.NOT_JUDGED, "warning", message, "Report it, with the output of --verbose."))
+        return findings

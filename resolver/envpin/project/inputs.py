@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from packaging.requirements import Requirement
 
 from envpin.index.urls import path_of, without_credentials
-from envpin.lockfile.model import Lock, LockedPackage
 from envpin.project.code import source_files
 from envpin.project.git import check_out
 from envpin.project.model import Dependency, Link, Project
 from envpin.project.package import package_files, read_package
 from envpin.project.requirement import with_marker
 from envpin.util.errors import InputError
+
+
+class Tree(NamedTuple):
+    """A directory, or a repository at a commit, whose package was read and not built."""
+
+    name: str
+    version: str
+    link: Link
+    commit: str
+    needs_torch: bool
+    compiles_cuda: bool
+    is_project: bool
 
 
 @dataclass
@@ -29,8 +42,7 @@ class Inputs:
     """For uv: archives, and repositories at a commit."""
     repositories: list[Link] = field(default_factory=list)
     """Not yet fetched."""
-    trees: list[tuple[LockedPackage, str]] = field(default_factory=list)
-    """The packages that were read, each with its marker."""
+    trees: list[Tree] = field(default_factory=list)
     revisions: dict[str, str] = field(default_factory=dict)
     """Commit -> the branch or tag that was asked for."""
     stated: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
@@ -50,6 +62,15 @@ class Inputs:
         for link in project.links:
             inputs.follow(link)
         return inputs
+
+    @property
+    def linked(self) -> set[str]:
+        """The names of the packages that do not come from an index."""
+        return {link.name for link in self.links} | {tree.name for tree in self.trees}
+
+    @property
+    def link_lines(self) -> list[str]:
+        return sorted(map(link_line, self.links))
 
     def follow(self, link: Link) -> None:
         key = (link.location, link.subdirectory, link.extras)
@@ -96,9 +117,9 @@ class Inputs:
             self.links.append(replace(link, revision=commit, name=link.name or tree.name))
             return
         self._add_tree(tree, link, bool(source_files(folder)[1]), commit=commit)
-        for one in tree.dependencies:
-            origin = f"{one.origin} of {tree.name}" if commit else one.origin
-            self.dependencies.append(Dependency(with_marker(one.requirement, link.marker), origin))
+        for dependency in tree.dependencies:
+            origin = f"{dependency.origin} of {tree.name}" if commit else dependency.origin
+            self.dependencies.append(Dependency(with_marker(dependency.requirement, link.marker), origin))
         self.left_out += [] if tree.complete else [f"{tree.name or folder.name}: {text}" for text in tree.left_out]
         for inner in tree.links:
             if not (commit and inner.kind == "directory"):
@@ -106,27 +127,16 @@ class Inputs:
 
     def _add_tree(self, tree: Project, link: Link, has_cuda: bool, commit: str = "", is_project: bool = False) -> None:
         folder_name = "".join(c if c.isascii() and c.isalnum() else "-" for c in os.path.basename(link.location))
-        package = LockedPackage(
-            name=tree.name or link.name or folder_name.lower().removesuffix("-git").strip("-") or "project",
-            version=tree.version if tree.version.replace(".", "").replace("+", "").isalnum() else "",
-            kind="git" if commit else "directory",
-            location=link.location,
-            revision=link.revision,
-            commit=commit,
-            subdirectory=link.subdirectory,
-            editable=link.editable,
-            needs_torch=tree.builds_with_torch,
-            compiles_cuda=tree.builds_with_torch and has_cuda,
-            is_project=is_project,
-        )
-        if all(package.name != other.name for other, _ in self.trees):
-            self.trees.append((package, link.marker))
+        name = tree.name or link.name or folder_name.lower().removesuffix("-git").strip("-") or "project"
+        version = tree.version if tree.version.replace(".", "").replace("+", "").isalnum() else ""
+        if all(name != other.name for other in self.trees):
+            torch = tree.builds_with_torch
+            self.trees.append(Tree(name, version, link, commit, torch, torch and has_cuda, is_project))
         if tree.builds_with_torch:
-            self.build_requires += [Requirement("torch"), *(one.requirement for one in tree.build_requires)]
+            self.build_requires += [Requirement("torch"), *(tool.requirement for tool in tree.build_requires)]
 
-    def fetch_repositories(self, folder: Path, old: Lock | None, as_of: str) -> None:
-        """Settle each on a commit: the old lock's, if it was made for the same revision."""
-        kept = {(one.location, one.revision): one.commit for one in (old.packages if old else ()) if one.commit}
+    def fetch_repositories(self, folder: Path, kept: Mapping[tuple[str, str], str], as_of: str) -> None:
+        """Settle each repository on a commit. `kept` has the old lock's, by location and revision."""
         while self.repositories:
             link = self.repositories.pop(0)
             tree = folder / f"repository-{len(self.trees)}-{len(self.links)}-{len(self.repositories)}"

@@ -1,0 +1,146 @@
+"""The values of the lock loop: what is fixed, what the rounds so far have shown, and the three ways a round ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from packaging.requirements import Requirement
+
+from envpin.lock.choose import Choice, Chooser
+from envpin.lock.plan import Plan
+from envpin.lock.request import LockRequest
+from envpin.lock.uv_resolver import UvRequest, UvResolver, UvResult
+from envpin.lock.verify import verify
+from envpin.lockfile.model import Change
+from envpin.matrix.store import Matrix
+from envpin.model import Finding, PartialVersion, Resolution, Stack, Verdict
+from envpin.project.inputs import Inputs
+from envpin.uv.errors import UvFailure
+from envpin.uv.process import Progress
+
+
+@dataclass(frozen=True)
+class LockContext:
+    """What is the same in every round."""
+
+    matrix: Matrix
+    inputs: Inputs
+    chooser: Chooser
+    uv: UvResolver
+    say: Progress
+
+
+@dataclass(frozen=True)
+class NoStack:
+    """A round in which the solver found no stack."""
+
+    choice: Choice
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A stack that the solver chose, and what uv was asked in order to complete it."""
+
+    choice: Choice
+    stack: Stack
+    plan: Plan
+    uv_request: UvRequest
+
+    @cached_property
+    def explained(self) -> Resolution:
+        """The choice, with the reasons why it is not newer. Under bounds of ours, those would read as the user's."""
+        request = self.choice.request
+        bounded = request.options.constraints or request.learned
+        return request.resolve(explain=True) if request.options.explain and not bounded else self.choice.resolution
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A round in which uv could not complete the stack."""
+
+    attempt: Attempt
+    failure: UvFailure
+
+
+@dataclass(frozen=True)
+class Completed:
+    """A round in which uv completed the stack. Its result is judged on demand, since that may mean downloads."""
+
+    attempt: Attempt
+    resolved: UvResult
+    context: LockContext
+    own_cuda: bool
+
+    @cached_property
+    def packages(self) -> UvResult:
+        """uv's result, with each package's origin and way of building, and with the trees that uv never saw."""
+        return self.context.uv.annotate(self.attempt.uv_request, self.resolved)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        target, matrix = self.attempt.choice.resolution.target, self.context.matrix
+        return verify(self.packages.values(), target, matrix, self.attempt.stack, own_cuda=self.own_cuda)
+
+
+Round = NoStack | Refused | Completed
+
+
+@dataclass(frozen=True)
+class LockState:
+    """All that one round hands to the next. Only `after` and the fallbacks make a new one."""
+
+    request: LockRequest
+    """The project's request, with the pins that `--relax` has moved for uv."""
+    pythons: tuple[PartialVersion, ...]
+    """The Pythons that the solver may still choose."""
+    build_requires: tuple[Requirement, ...]
+    """What the builds against torch need beside it."""
+    own_cuda: bool
+    """Whether CUDA code gets compiled that the matrix does not know."""
+
+    indirect: Mapping[str, str] = field(default_factory=dict)
+    """The indirect dependencies that the solver chooses too, each no newer than uv found it."""
+    dropped_optional: frozenset[str] = frozenset()
+    excluded: tuple[Requirement, ...] = ()
+    """For the solver: the releases that uv's conflicts rule out."""
+    bounds: tuple[Requirement, ...] = ()
+    """For the solver and uv: what the judge's rejections rule out."""
+
+    patches: Mapping[PartialVersion, PartialVersion] = field(default_factory=dict)
+    """uv reads 3.9 as 3.9.0, so that the lock serves every 3.9. This holds the later patch that a package demands."""
+    routes: Mapping[str, str] = field(default_factory=dict)
+    """Package -> the only index that has it."""
+    late: frozenset[str] = frozenset()
+    """What GPU packages from after `--as-of` need from after it."""
+    only_binary: frozenset[str] = frozenset()
+    tried_binary: frozenset[str] = frozenset()
+    setuptools: tuple[Requirement, ...] | None = None
+    """The requirement that keeps pkg_resources: None until it is tried, and empty once it has conflicted."""
+
+    changes: tuple[Change, ...] = ()
+    notes: tuple[Finding, ...] = ()
+    demanded: bool = False
+    """Whether some package's own range ruled releases of the stack out."""
+    unbuilt: UvFailure | None = None
+    """The failed build that made a package wheels-only."""
+    rejected: tuple[Finding, ...] = ()
+    """The errors of the judge's last rejection."""
+    refused: Refused | None = None
+    """The best stack that uv refused, while worse ones are tried."""
+    reusable: Completed | None = None
+    """uv's last result, which spares a run if it also meets the next request."""
+    absent: tuple[str, ...] = ()
+    """What uv's last failure found on no index."""
+    choice: Choice | None = None
+    """The solver's last choice."""
+
+    def after(self, round_: Round) -> LockState:
+        """Return this state with a round's outcome noted."""
+        if isinstance(round_, NoStack):
+            return replace(self, choice=round_.choice)
+        if isinstance(round_, Completed):
+            return replace(self, choice=round_.attempt.choice, refused=None, reusable=round_)
+        refused, absent = self.refused or round_, tuple(round_.failure.absent)
+        return replace(self, choice=round_.attempt.choice, refused=refused, reusable=None, absent=absent)
