@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from envpin.util.errors import EnvpinError, InputError, OutsideError
 
 if TYPE_CHECKING:
-    from envpin.api import check, resolve
+    from envpin.api import ProjectLock, check, diagnose_log, doctor, lock_project, resolve
     from envpin.model import Finding, Level, Resolution, Stack, Target, Verdict
 
 __all__ = [
@@ -15,11 +15,15 @@ __all__ = [
     "InputError",
     "Level",
     "OutsideError",
+    "ProjectLock",
     "Resolution",
     "Stack",
     "Target",
     "Verdict",
     "check",
+    "diagnose_log",
+    "doctor",
+    "lock_project",
     "resolve",
 ]
 
@@ -30,4 +34,4 @@ if not TYPE_CHECKING:
         """Load the API on first use, so that a command pays only for what it imports."""
         if name not in __all__:
             raise AttributeError(f"module 'envpin' has no attribute {name!r}")
-        return getattr(import_module("envpin.api" if name in ("check", "resolve") else "envpin.model"), name)
+        return getattr(import_module("envpin.model"), name, None) or getattr(import_module("envpin.api"), name)

@@ -1,66 +1,102 @@
-"""The Python API, which the command line also uses."""
+"""The Python API. Each function is a command, and its keywords are that command's flags.
+
+The layers are imported on first use, so that a command pays only for its own.
+"""
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, TypedDict
 
 from packaging.requirements import Requirement
 
 from envpin.matrix.store import Matrix
-from envpin.matrix.targets import make_target
-from envpin.model import Cause, Finding, Resolution, Target, Verdict
+from envpin.matrix.targets import make_target, target_flags
+from envpin.model import VERSION_FIELDS, Cause, Finding, Resolution, Target, Verdict
 from envpin.model.requirements import name_of, parse_typed
 from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from envpin.diagnose.diagnosis import Diagnosis
+    from envpin.host.doctor import Checkup
+    from envpin.lockfile.model import Lock
+    from envpin.project.model import Project
     from envpin.project.pins import Pins
 
 STALE_AFTER_DAYS = 90
 
-Overlays = Matrix | str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
+StrPath = str | os.PathLike[str]
+Overlays = Matrix | StrPath | Iterable[StrPath] | None
 Requirements = str | Iterable[str | Requirement]
+Names = str | Iterable[str] | None
+
+
+class TargetFlags(TypedDict, total=False):
+    """The keywords that describe a machine. They override `target`, which is a `Target` or a saved target's path."""
+
+    gpu: Names
+    platform: str | None
+    driver: str | None
+    python: str | None
+    glibc: str | None
+    cuda: str | None
+    nvcc: str | None
+    gcc: str | None
+    clang: str | None
+    msvc: str | None
+
+
+@dataclass(frozen=True)
+class ProjectLock:
+    """The outcome of `lock_project`."""
+
+    project: Project
+    directory: Path
+    resolution: Resolution
+    """The judged stack of what was locked. If there is no lock, its findings say why."""
+    lock: Lock | None
+    files: tuple[Path, ...]
+
+    def to_json(self) -> dict[str, object]:
+        project, lock = self.project, self.lock
+        labels = list(map(project.label, project.files))
+        return {
+            **{key: value for key, value in self.resolution.to_json().items() if key != "install"},
+            "files": list(map(str, self.files)),
+            "project": {"files": labels, "noticed": project.noticed, "left_out": project.left_out},
+            "changes": [change._asdict() for change in lock.changes] if lock else [],
+            "lock_hash": lock and lock.hash,
+        }
 
 
 def resolve(
     requirements: Requirements = (),
     *,
-    gpu: str | Iterable[str] | None = None,
-    driver: str | None = None,
-    python: str | None = None,
-    cuda: str | None = None,
-    platform: str | None = None,
-    glibc: str | None = None,
-    nvcc: str | None = None,
-    gcc: str | None = None,
-    clang: str | None = None,
-    msvc: str | None = None,
-    target: Target | None = None,
+    target: Target | StrPath | None = None,
     pypi_only: bool = False,
     prefer: str = "proven",
     min_evidence: str | None = None,
     as_of: str | date | None = None,
     matrix: Overlays = None,
+    **flags: Unpack[TargetFlags],
 ) -> Resolution:
-    """The best stack for PEP 508 `requirements` (by default, torch). With no GPU named, this machine is detected.
-
-    The keywords are the flags of `envpin resolve`, and override `target`. Bad input raises `InputError`.
-    """
+    """Return the best stack for PEP 508 `requirements`, by default torch. With no GPU named, it is for this machine."""
     from envpin.solve.options import make_options
     from envpin.solve.resolve import resolve as solve
 
     loaded = _matrix(matrix)
+    stated = stated_target(loaded, target, flags)
     wanted = _parsed(requirements) or _parsed(loaded.settings.get("default_request", ()))
-    _refuse_strangers(wanted, loaded)
+    _reject_unknown_packages(wanted, loaded)
     options = make_options(pypi_only, prefer, min_evidence, as_of)
-    numbers = {"driver": driver, "python": python, "cuda": cuda, "glibc": glibc, "nvcc": nvcc, "gcc": gcc}
-    stated = make_target(loaded, gpu, platform, clang=clang, msvc=msvc, **numbers).over(target or Target())
-    machine = stated if stated.gpus else detected(stated, loaded)
-    answer = solve(wanted, machine, loaded, options)
+    answer = solve(wanted, stated if stated.gpus else detected(stated, loaded), loaded, options)
     assumed = answer.assumed if stated.gpus else ("this machine, as detected (--gpu)", *answer.assumed)
     return replace(answer, findings=(*answer.findings, *staleness(loaded)), assumed=assumed)
 
@@ -68,40 +104,25 @@ def resolve(
 def check(
     pins: Requirements = (),
     *,
-    file: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
-    gpu: str | Iterable[str] | None = None,
-    driver: str | None = None,
-    python: str | None = None,
-    cuda: str | None = None,
-    platform: str | None = None,
-    glibc: str | None = None,
-    nvcc: str | None = None,
-    gcc: str | None = None,
-    clang: str | None = None,
-    msvc: str | None = None,
-    target: Target | None = None,
+    file: StrPath | Iterable[StrPath] = (),
+    target: Target | StrPath | None = None,
     matrix: Overlays = None,
+    **flags: Unpack[TargetFlags],
 ) -> Verdict:
-    """Judge `pins`, and those of a requirements or lock `file`. Nothing is detected, and no platform is assumed.
-
-    The keywords are the flags of `envpin check`; they override `target`, and that overrides what a lock records.
-    """
+    """Judge `pins`, and those in `file`. A lock supplies what the target lacks, and nothing is detected or assumed."""
     from envpin.solve.check import check as solve
 
-    loaded, parsed, complete = _matrix(matrix), _parsed(pins), False
-    numbers = {"driver": driver, "python": python, "cuda": cuda, "glibc": glibc, "nvcc": nvcc, "gcc": gcc}
-    machine = make_target(loaded, gpu, platform, clang=clang, msvc=msvc, **numbers).over(target or Target())
-    files = [file] if isinstance(file, (str, os.PathLike)) else list(file)
+    loaded, complete = _matrix(matrix), False
+    machine, parsed, files = stated_target(loaded, target, flags), _parsed(pins), _paths(file)
     if not parsed and not files:
         raise InputError("nothing to check", "Give pins such as torch==2.5.1, or a file with -r.")
-    reads = [_read(Path(path), loaded) for path in files]
+    reads = [_read(path, loaded) for path in files]
     for read in reads:
         parsed += read.requirements
         complete |= read.complete
         machine = machine.over(make_target(loaded, **read.target))
-    verdict = solve(
-        parsed, machine, loaded, exact=bool(files), complete=complete, limits=[read.limits for read in reads]
-    )
+    limits = [read.limits for read in reads]
+    verdict = solve(parsed, machine, loaded, exact=bool(files), complete=complete, limits=limits)
     return replace(verdict, findings=(*verdict.findings, *staleness(loaded)))
 
 
@@ -111,8 +132,185 @@ def _read(path: Path, matrix: Matrix) -> Pins:
     return read_pins(path, matrix)
 
 
+def lock_project(
+    path: StrPath = ".",
+    *,
+    out: StrPath | None = None,
+    extra: Names = None,
+    group: Names = None,
+    profile: str | None = None,
+    relax: bool = False,
+    no_build: bool = False,
+    upgrade: bool = False,
+    upgrade_package: Names = None,
+    locked: bool = False,
+    target: Target | StrPath | None = None,
+    pypi_only: bool = False,
+    prefer: str | None = None,
+    min_evidence: str | None = None,
+    as_of: str | date | None = None,
+    matrix: Overlays = None,
+    image_base: str | None = None,
+    on_read: Callable[[Project], None] | None = None,
+    progress: Callable[[str], None] | None = None,
+    **flags: Unpack[TargetFlags],
+) -> ProjectLock:
+    """Lock the project at `path`. Keywords beat `target`, which beats `[tool.envpin]`, which beats detection.
+
+    With `image_base`, the lock is for a container on that image, or on the default one if it is empty. `on_read` gets
+    the project once it is read, and `progress` a line for each slow step. A fault of an index raises `OutsideError`.
+    """
+    from envpin.lock.engine import make_lock
+    from envpin.lock.fingerprint import check_locked, stored_flags
+    from envpin.lockfile.model import DEFAULT_DIRECTORY
+    from envpin.project.git import last_commit_date
+    from envpin.project.settings import project_settings
+    from envpin.solve.options import make_options
+    from envpin.util.guard import inside
+
+    loaded, path = _matrix(matrix), Path(path)
+    root, own = path if path.is_dir() else path.parent, project_settings(path, profile)
+    usual = own.get("out", DEFAULT_DIRECTORY)
+    directory = Path(out) if out else root / usual if locked else inside(root, usual)
+    choices = {"pypi-only": pypi_only, "prefer": prefer, "min-evidence": min_evidence, "as-of": as_of, "relax": relax}
+    given = {**flags, **choices, "gpu": _names(flags.get("gpu")), "extra": _names(extra), "group": _names(group)}
+    settings = {**own, **_flags_of(target, loaded), **{key: value for key, value in given.items() if value}}
+    if locked and not settings.get("gpu"):  # It then checks the lock for what it was made for.
+        settings = {**stored_flags(directory), **settings}
+    project = _read_project(path, settings.get("extra", ()), settings.get("group", ()))
+    day = settings.get("as-of")
+    if str(day).lower() == "git":
+        day = (locked and stored_flags(directory).get("as-of")) or last_commit_date(project.root or Path())
+    machine = _lock_target(
+        loaded, {key: settings.get(key) for key in (*flags, "gpu", "platform", *VERSION_FIELDS)}, locked
+    )
+    options = make_options(
+        bool(settings.get("pypi-only")), settings.get("prefer", "proven"), settings.get("min-evidence"), day
+    )
+    if image_base is not None:
+        machine = _in_container(machine, flags, loaded, image_base)
+    if on_read:
+        on_read(project)
+    relax, fresh = bool(settings.get("relax")), upgrade or set(map(name_of, _names(upgrade_package)))
+    if locked:
+        result = check_locked(project, machine, loaded, options, directory, relax=relax)
+    else:
+        result = make_lock(
+            project,
+            machine,
+            loaded,
+            options,
+            directory,
+            relax=relax,
+            upgrade=fresh,
+            progress=progress,
+            no_build=no_build,
+        )
+    resolution = replace(result.resolution, findings=(*result.resolution.findings, *staleness(loaded)))
+    return ProjectLock(project, directory, resolution, result.lock, result.files)
+
+
+def _read_project(path: Path, extras: list[str], groups: list[str]) -> Project:
+    from envpin.project.read import read_project
+
+    project = read_project(path, extras, groups)
+    if not (project.dependencies or project.links or project.installable):
+        hint = " ".join(f"Left out: {text}." for text in project.left_out) or "Check that this is the file you meant."
+        raise InputError(f"found no requirements in {', '.join(map(project.label, project.files))}", hint)
+    return project
+
+
+def _lock_target(matrix: Matrix, flags: Mapping[str, Any], locked: bool) -> Target:
+    """Return a lock's target. Its Python is never detected: envpin's own says nothing of the one that `sync` uses."""
+    stated = make_target(matrix, **flags)
+    try:
+        return stated if stated.gpus or locked else replace(detected(stated, matrix), python=stated.python)
+    except InputError as error:
+        raise InputError(error.message, f"{error.hint} [tool.envpin] in pyproject.toml can hold it.") from None
+
+
+def _in_container(machine: Target, flags: TargetFlags, matrix: Matrix, base: str) -> Target:
+    """Return the machine as a container on it sees it. Docker Desktop on Windows runs containers in WSL."""
+    from envpin.images.recipe import image_target
+
+    if machine.platform in ("windows", "macos") and not flags.get("platform"):
+        machine = replace(machine, platform="wsl" if machine.platform == "windows" else None)
+    return image_target(machine if flags.get("nvcc") else replace(machine, nvcc=None), matrix, base)
+
+
+def diagnose_log(
+    text: str | None = None,
+    *,
+    file: StrPath | IO[bytes] | None = None,
+    package: Requirements = (),
+    target: Target | StrPath | None = None,
+    matrix: Overlays = None,
+    **flags: Unpack[TargetFlags],
+) -> Diagnosis:
+    """Explain an error, given as `text`, or in a `file` or binary stream. The keywords override what it shows."""
+    from envpin.diagnose.diagnosis import diagnose
+    from envpin.diagnose.reader import read_stream
+
+    if (text is None) == (file is None):
+        raise InputError("diagnose_log takes either a text or a file", "Give one of the two.")
+    loaded = _matrix(matrix)
+    pins, stated = _parsed(package), stated_target(loaded, target, flags)
+    if not isinstance(file, (str, os.PathLike)):
+        stream = file or io.BytesIO((text or "").encode(errors="replace"))
+        return diagnose(read_stream(stream, "the input"), loaded, stated, pins)
+    try:
+        stream = open(file, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}", "Give a file, or - to read standard input.") from None
+    with stream:
+        return diagnose(read_stream(stream, str(file)), loaded, stated, pins)
+
+
+def doctor(
+    venv: StrPath | None = None,
+    *,
+    binary: StrPath | Iterable[StrPath] = (),
+    save: StrPath | None = None,
+    target: Target | StrPath | None = None,
+    matrix: Overlays = None,
+    **flags: Unpack[TargetFlags],
+) -> Checkup:
+    """Judge this machine and an environment, by default the active one, and find the smallest repair."""
+    from envpin.host.doctor import examine
+    from envpin.host.environment import find_environment
+    from envpin.host.packages import binaries_under
+    from envpin.host.saved import write_target
+
+    loaded, binaries = _matrix(matrix), _paths(binary)
+    for path in binaries:
+        if not path.exists():
+            raise InputError(f"{path} does not exist", "Give --binary a shared library or a directory.")
+        if not any(binaries_under(path)):
+            raise InputError(f"{path} holds no shared library", "Build the extension first, or leave out --binary.")
+    environment = find_environment(Path(venv) if venv else None)
+    checkup = examine(environment, stated_target(loaded, target, flags), loaded, binaries)
+    verdict = checkup.verdict
+    if save:
+        write_target(Path(save), verdict.target, loaded)
+    return replace(checkup, verdict=replace(verdict, findings=(*verdict.findings, *staleness(loaded))))
+
+
+def stated_target(matrix: Matrix, target: Target | StrPath | None, flags: TargetFlags) -> Target:
+    """Return the target that `flags` describe, with what they leave out taken from `target`."""
+    base = target if isinstance(target, Target) else make_target(matrix, **_flags_of(target, matrix))
+    return make_target(matrix, **flags).over(base)
+
+
+def _flags_of(target: Target | StrPath | None, matrix: Matrix) -> dict[str, Any]:
+    if target is None or isinstance(target, Target):
+        return target_flags(target, matrix) if target else {}
+    from envpin.host.saved import read_target
+
+    return read_target(Path(target))
+
+
 def detected(stated: Target, matrix: Matrix) -> Target:
-    """This machine, under what the user stated."""
+    """Return this machine, under what the user stated."""
     from envpin.host.machine import detect_target
 
     machine = detect_target(matrix)
@@ -140,12 +338,20 @@ def _matrix(matrix: Overlays) -> Matrix:
     return Matrix.load([matrix] if isinstance(matrix, (str, os.PathLike)) else matrix or ())
 
 
+def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, (str, os.PathLike)) else list(map(Path, paths))
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 def _parsed(requirements: Requirements) -> list[Requirement]:
     listed = [requirements] if isinstance(requirements, str) else requirements
-    return [parse_typed(each) if isinstance(each, str) else each for each in listed]
+    return [parse_typed(text) if isinstance(text, str) else text for text in listed]
 
 
-def _refuse_strangers(requirements: list[Requirement], matrix: Matrix) -> None:
+def _reject_unknown_packages(requirements: list[Requirement], matrix: Matrix) -> None:
     names = [name_of(requirement.name) for requirement in requirements]
     if requirements and all(requirement.url for requirement in requirements):
         raise InputError(

@@ -71,3 +71,11 @@ def test_dockerfile(project, transcript, snapshot):
     project.write({"requirements.txt": "torch==2.1.2\nnumpy\n"})
     shown = transcript(f"dockerfile project {TARGET} --force")
     assert f"{shown}\n--- Dockerfile\n{(project.root / 'Dockerfile').read_text()}" == snapshot
+
+
+@pytest.mark.parametrize("name", ["torch-held-back", "old-pins-relaxed", "python-by-wheels", "source-package"])
+def test_the_rounds_that_verbose_logs(name, project, snapshot):
+    requirements, flags = SCENARIOS[name]
+    project.write({"requirements.txt": requirements})
+    log = project.cli("lock", "project", "--verbose", *flags.split()).err
+    assert "".join(re.findall(r"(?m)^debug: round .*\n", log)) == snapshot

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envpin.cli.locking import Locked, run_lock
-
 if TYPE_CHECKING:
+    from envpin.api import ProjectLock
     from envpin.images.recipe import ImageOptions
     from envpin.matrix.store import Matrix
-    from envpin.model import Finding, Target
+    from envpin.model import Finding
 
 
 def add_image_flags(parser: ArgumentParser) -> None:
@@ -43,30 +41,18 @@ def image_options(args: Namespace, *, compose: bool = False, devcontainer: bool 
     )
 
 
-def lock_for_image(args: Namespace, options: ImageOptions, out: Path | None) -> Locked:
-    """Lock as `envpin lock` does, for the machine as a container sees it."""
-    from envpin.images.recipe import image_target
-
-    def adapt(target: Target, matrix: Matrix) -> Target:
-        seen = target if args.nvcc else replace(target, nvcc=None)
-        if seen.platform in ("windows", "macos") and not args.platform:
-            seen = replace(seen, platform="wsl" if seen.platform == "windows" else None)
-        return image_target(seen, matrix, options.base)
-
-    return run_lock(Namespace(**{**vars(args), "out": out}), adapt)
-
-
-def write_image_files(locked: Locked, options: ImageOptions, out: Path) -> tuple[list[Path], list[Finding]]:
-    """The files, and what the user should know of them. Nothing is written if there is no lock."""
+def write_image_files(
+    locked: ProjectLock, options: ImageOptions, out: Path, matrix: Matrix
+) -> tuple[list[Path], list[Finding]]:
+    """Write a build context, and return its files and what the user should know of them. Without a lock, do nothing."""
     from envpin.images.context import write_context
     from envpin.images.notes import left_out, remarks
     from envpin.images.recipe import plan_image
 
-    lock = locked.result.lock
-    if lock is None:
+    if locked.lock is None:
         return [], []
-    recipe = plan_image(locked.project, lock, locked.result.resolution, locked.out, locked.matrix, options)
-    written = write_context(locked.project, recipe, out, locked.out, locked.matrix)
+    recipe = plan_image(locked.project, locked.lock, locked.resolution, locked.directory, matrix, options)
+    written = write_context(locked.project, recipe, out, locked.directory, matrix)
     return written.files, [*remarks(recipe), *left_out(written.selection)]
 
 

@@ -4,29 +4,19 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from envpin import api
 from envpin.cli import options
-from envpin.cli.output import clean, print_json, say
-from envpin.util.errors import InputError
-from envpin.util.guard import inside
+from envpin.cli.answers import print_resolution
+from envpin.cli.output import clean, print_findings, print_json, say
+from envpin.model import Finding
 
 if TYPE_CHECKING:
-    from envpin.lockfile.model import LockResult
-    from envpin.matrix.store import Matrix
-    from envpin.model import Finding, Target
     from envpin.project.model import Project
-
-
-@dataclass(frozen=True)
-class Locked:
-    project: Project
-    matrix: Matrix
-    out: Path
-    result: LockResult
 
 
 def add_lock_arguments(parser: ArgumentParser) -> None:
@@ -54,90 +44,20 @@ def progress(text: str) -> None:
     print(clean(text), file=sys.stderr, flush=True)
 
 
-def run_lock(args: Namespace, adapt: Callable[[Target, Matrix], Target] | None = None) -> Locked:
-    """`adapt` may change the target once it is known, as an image does with this machine's glibc."""
-    from packaging.utils import canonicalize_name
-
-    from envpin.api import staleness
-    from envpin.lock.engine import lock_project
-    from envpin.project.read import read_project
-
-    matrix = options.load_matrix(args)
-    args, out = _with_settings(args)
-    project = read_project(args.path, args.extra or (), args.group or ())
-    if not (project.dependencies or project.links or project.installable):
-        files = ", ".join(map(project.label, project.files))
-        hint = "".join(f"Left out: {text}. " for text in project.left_out) or "Check that this is the file you meant."
-        raise InputError(f"found no requirements in {files}", hint.strip())
-    if str(args.as_of).lower() == "git":
-        from envpin.project.git import last_commit_date
-
-        args.as_of = _recorded(out).get("as-of") if args.locked else None
-        args.as_of = args.as_of or last_commit_date(project.root or Path())
-    target, chosen = _target(args, matrix), options.options_from(args)
-    target = adapt(target, matrix) if adapt else target
-    if not args.json:
-        _describe(project)
-    if args.locked:
-        from envpin.lock.fingerprint import check_locked
-
-        result = check_locked(project, target, matrix, chosen, out, relax=args.relax)
-    else:
-        upgrade = args.upgrade or {canonicalize_name(name) for name in args.upgrade_package or ()}
-        result = lock_project(
-            project,
-            target,
-            matrix,
-            chosen,
-            out,
-            relax=args.relax,
-            upgrade=upgrade,
-            progress=progress,
-            no_build=args.no_build,
-        )
-    findings = (*result.resolution.findings, *staleness(matrix))
-    return Locked(project, matrix, out, replace(result, resolution=replace(result.resolution, findings=findings)))
+def lock_keywords(args: Namespace) -> dict[str, Any]:
+    """Return the flags that say which lock is wanted, as keywords of the API."""
+    own = ("out", "extra", "group", "profile", "relax", "upgrade", "upgrade_package", "locked")
+    return {
+        **{name: getattr(args, name) for name in own},
+        **options.target_keywords(args),
+        **options.choice_keywords(args),
+    }
 
 
-def _with_settings(given: Namespace) -> tuple[Namespace, Path]:
-    """Flags, then `--target`, then `[tool.envpin]`. A bare `--locked` checks the lock for what it was made for."""
-    from envpin.lockfile.model import DEFAULT_DIRECTORY
-    from envpin.project.settings import project_settings
-
-    args, settings = Namespace(**vars(given)), project_settings(given.path, given.profile)
-    root = given.path if given.path.is_dir() else given.path.parent
-    own = settings.get("out", DEFAULT_DIRECTORY)
-    out = given.out or (root / own if given.locked else inside(root, own))
-    if given.target:
-        from envpin.host.saved import read_target
-
-        settings = {**settings, **read_target(given.target)}
-    if given.locked and not (given.gpu or settings.get("gpu")):
-        settings = {**_recorded(out), **settings}
-    for key, value in settings.items():
-        if not getattr(args, key.replace("-", "_"), None):
-            setattr(args, key.replace("-", "_"), value)
-    args.prefer, args.target = args.prefer or "proven", None
-    return args, out
-
-
-def _recorded(out: Path) -> dict[str, Any]:
-    from envpin.lockfile.store import holds_lock, read_lock
-    from envpin.project.settings import flags_in
-    from envpin.util.tables import Table
-
-    return flags_in(Table(dict(read_lock(out).request), str(out))) if holds_lock(out) else {}
-
-
-def _target(args: Namespace, matrix: Matrix) -> Target:
-    """The Python that runs envpin says nothing about the one that `sync` will use, so it is never detected."""
-    stated = options.target_from(args, matrix, detect=False)
-    if stated.gpus or args.locked:
-        return stated
-    try:
-        return replace(options.target_from(args, matrix, detect=True), python=stated.python)
-    except InputError as error:
-        raise InputError(error.message, f"{error.hint} [tool.envpin] in pyproject.toml can hold it.") from None
+def run_lock(args: Namespace, **keywords: Any) -> api.ProjectLock:
+    """Lock as the flags say, except where `keywords` say otherwise."""
+    keywords = {**lock_keywords(args), "matrix": args.matrix, "no_build": args.no_build, **keywords}
+    return api.lock_project(args.path, on_read=None if args.json else _describe, progress=progress, **keywords)
 
 
 def _describe(project: Project) -> None:
@@ -151,30 +71,19 @@ def _describe(project: Project) -> None:
 
 
 def report(
-    locked: Locked, args: Namespace, extra_files: Sequence[Path] = (), extra_findings: Sequence[Finding] = ()
+    locked: api.ProjectLock, args: Namespace, files: Sequence[Path] = (), findings: Sequence[Finding] = ()
 ) -> int:
-    from envpin.cli.answers import print_resolution
-
-    project, lock = locked.project, locked.result.lock
-    resolution = replace(locked.result.resolution, findings=(*locked.result.resolution.findings, *extra_findings))
-    files = [str(path) for path in (*locked.result.files, *extra_files)]
+    """Print a lock's outcome, with more `files` and `findings`, and return the exit code."""
+    resolution = replace(locked.resolution, findings=(*locked.resolution.findings, *findings))
+    locked = replace(locked, resolution=resolution, files=(*locked.files, *files))
     if args.json:
-        document = {key: value for key, value in resolution.to_json().items() if key != "install"}
-        read = {
-            "files": list(map(project.label, project.files)),
-            "noticed": project.noticed,
-            "left_out": project.left_out,
-        }
-        changes = [change._asdict() for change in lock.changes] if lock else []
-        print_json({**document, "files": files, "project": read, "changes": changes, "lock_hash": lock and lock.hash})
-        return int(lock is None)
-    if args.locked and lock is None:
-        from envpin.cli.output import print_findings
-
+        print_json(locked.to_json())
+    elif args.locked and locked.lock is None:
         print_findings(resolution.findings)
-        return 1
-    print_resolution(resolution, install=False)
-    if lock:
+    else:
+        print_resolution(resolution, install=False)
+    if locked.lock and not args.json:
+        count, paths = len(locked.lock.packages), ", ".join(map(str, locked.files))
         say()
-        say(f"{'Up to date' if args.locked else 'Locked'}: {len(lock.packages)} packages in {', '.join(files)}", "bold")
-    return int(lock is None)
+        say(f"{'Up to date' if args.locked else 'Locked'}: {count} packages in {paths}", "bold")
+    return int(locked.lock is None)

@@ -5,16 +5,18 @@ from __future__ import annotations
 
 import argparse
 import gc
+import io
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
 from types import ModuleType
 
 from envpin.util.errors import EnvpinError, InputError, OutsideError
+from envpin.util.log import LOGGER, debug
 
 _GROUPS = {"matrix": "Check, prove and update the matrix of known sets.", "image": "Build container images."}
 _EXAMPLES = """examples:
@@ -47,7 +49,7 @@ def _load(name: str) -> tuple[ModuleType, str, str]:
 
 
 def _whole_parser() -> argparse.ArgumentParser:
-    """Every command at once, for `--help`, completion and mistyped names."""
+    """Return a parser of every command, for `--help`, completion and mistyped names."""
     from importlib.metadata import version
 
     parser = _Parser("envpin", description="Sets of GPU software versions that work together.", epilog=_EXAMPLES)
@@ -59,9 +61,7 @@ def _whole_parser() -> argparse.ArgumentParser:
             parent = levels[""].add_parser(group, help=_GROUPS[group], description=_GROUPS[group])
             levels[group] = parent.add_subparsers(metavar="COMMAND", required=True)
         module, summary, epilog = _load(name)
-        command = levels[group].add_parser(word, help=summary, description=summary, epilog=epilog)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        _add_command(levels[group].add_parser(word, help=summary, description=summary, epilog=epilog), module)
     return parser
 
 
@@ -76,20 +76,88 @@ def _run(argv: list[str]) -> int:
     words = argv[: 2 if argv and argv[0] in _GROUPS else 1]
     if "_".join(words) not in _command_names():
         args = _whole_parser().parse_args(argv)
+    else:
+        module, summary, epilog = _load("_".join(words))
+        parser = _Parser(" ".join(["envpin", *words]), description=summary, epilog=epilog)
+        args = _add_command(parser, module).parse_intermixed_args(argv[len(words) :])
+    with _logging() if args.verbose else nullcontext():
+        debug("envpin %s, under Python %s", " ".join(argv), sys.version.split()[0])
         return int(args.run(args))
-    module, summary, epilog = _load("_".join(words))
-    parser = _Parser(" ".join(["envpin", *words]), description=summary, epilog=epilog)
+
+
+def _add_command(parser: argparse.ArgumentParser, module: ModuleType) -> argparse.ArgumentParser:
     module.add_arguments(parser)
-    return int(module.run(parser.parse_intermixed_args(argv[len(words) :])))
+    parser.add_argument("--verbose", action="store_true", help="log each step and its reason to standard error")
+    parser.set_defaults(run=module.run)
+    return parser
 
 
-def _report(error: EnvpinError, as_json: bool) -> int:
-    print(f"error: {error}", file=sys.stderr)
-    if as_json and error.exit_code == 1:
+@contextmanager
+def _logging() -> Iterator[None]:
+    import logging
+
+    from envpin.cli.output import clean
+
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return clean(f"debug: {record.getMessage()}")
+
+    logger, handler = logging.getLogger(LOGGER), logging.StreamHandler()
+    handler.setFormatter(Formatter())
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        logger.setLevel(logging.NOTSET)
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def _one_json_object() -> Iterator[None]:
+    """Hold back what a command prints, so that an error joins it in one object."""
+    printed = io.StringIO()
+    try:
+        with redirect_stdout(printed):
+            yield
+    except EnvpinError as error:
         import json
 
-        print(json.dumps({"schema": 1, "error": error.message, "hint": error.hint}))
-    return error.exit_code
+        # On exit 1, programs already read the message as a string.
+        fields = {"message": error.message, "hint": error.hint}
+        told = {"error": error.message, "hint": error.hint} if error.exit_code == 1 else {"error": fields}
+        printed = io.StringIO(
+            json.dumps({"schema": 1, **json.loads(printed.getvalue() or "{}"), **told}, indent=2) + "\n"
+        )
+        raise
+    finally:
+        sys.stdout.write(printed.getvalue())
+
+
+@contextmanager
+def _short_errors() -> Iterator[None]:
+    """Turn the faults that any code can meet into errors with a next step."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutsideError(str(error), "Check the path, its permissions and the free disk space.") from None
+    except RecursionError:
+        raise InputError("a file or a directory is nested too deeply", "Give a path without it.") from None
+
+
+@contextmanager
+def _flushed() -> Iterator[None]:
+    """Flush the output. If it cannot be written, drop it, or Python would try again at exit and print a traceback."""
+    try:
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
 
 
 @contextmanager
@@ -118,18 +186,20 @@ def program() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 (Python has None for a stream that was closed.)
     try:
-        with _termination_interrupts():
-            code = _run(arguments)
-        sys.stdout.flush()
+        if sys.stdout is None:
+            raise InputError("standard output is closed", "To discard the output, send it to /dev/null.")
+        as_json = _one_json_object() if "--json" in arguments else nullcontext()
+        with _short_errors(), _flushed(), as_json, _short_errors(), _termination_interrupts():
+            if sys.stdin is None and "-" in arguments:
+                raise InputError("standard input is closed", "Pipe the text in, or give a file in place of -.")
+            return _run(arguments)
     except EnvpinError as error:
-        return _report(error, "--json" in arguments)
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code
     except KeyboardInterrupt:
         print("interrupted; run the same command to start again", file=sys.stderr)
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        return _report(OutsideError(str(error), "Check the path, its permissions and the free disk space."), False)
-    return code

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
-from envpin.api import detected
 from envpin.matrix.store import Matrix
-from envpin.matrix.targets import make_target
-from envpin.model import PLATFORMS, Level, Target
-from envpin.solve.options import Options, make_options
+from envpin.model import PLATFORMS, VERSION_FIELDS, Level
 
-_NUMBERS = {
+_HELP = {
     "driver": "NVIDIA driver, such as 535 or 535.104.05",
     "python": "Python, such as 3.11",
     "cuda": "ask for builds made with this CUDA",
@@ -32,8 +30,8 @@ def add_target_flags(parser: ArgumentParser) -> None:
         help="a100, 'RTX 4090', sm_86, p4d.24xlarge, colab, cpu...; repeatable",
     )
     group.add_argument("--platform", metavar="NAME", help=", ".join(PLATFORMS))
-    for name, text in _NUMBERS.items():
-        group.add_argument(f"--{name}", metavar="VERSION", help=text)
+    for name in VERSION_FIELDS:
+        group.add_argument(f"--{name}", metavar="VERSION", help=_HELP[name])
     group.add_argument("--target", type=Path, metavar="FILE", help="a machine saved by `envpin doctor --save`")
 
 
@@ -64,15 +62,11 @@ def load_matrix(args: Namespace) -> Matrix:
     return Matrix.load(args.matrix or ())
 
 
-def target_from(args: Namespace, matrix: Matrix, *, detect: bool) -> Target:
-    """Flags, over `--target`, over this machine if `detect` is set and neither names a GPU."""
-    target = make_target(matrix, args.gpu, args.platform, **{name: getattr(args, name) for name in _NUMBERS})
-    if args.target:
-        from envpin.host.saved import read_target
-
-        target = target.over(make_target(matrix, **read_target(args.target)))
-    return detected(target, matrix) if detect and not target.gpus else target
+def target_keywords(args: Namespace) -> dict[str, Any]:
+    """Return the flags of `add_target_flags`, as keywords of the API."""
+    return {name: getattr(args, name) for name in ("gpu", "platform", *VERSION_FIELDS, "target")}
 
 
-def options_from(args: Namespace) -> Options:
-    return make_options(args.pypi_only, args.prefer, args.min_evidence, args.as_of)
+def choice_keywords(args: Namespace) -> dict[str, Any]:
+    """Return the flags of `add_choice_flags`, as keywords of the API."""
+    return {name: getattr(args, name) for name in ("pypi_only", "prefer", "min_evidence", "as_of")}

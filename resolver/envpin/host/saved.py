@@ -6,29 +6,25 @@ import json
 from pathlib import Path
 from typing import Any
 
-from envpin.model import Gpu, Target
+from envpin.matrix.store import Matrix
+from envpin.matrix.targets import target_flags
+from envpin.model import VERSION_FIELDS, Target
 from envpin.util import toml_text
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml, read_text, write_atomic
 
 FORMAT = 1
-_KEYS = ("driver", "python", "platform", "glibc", "cuda", "nvcc", "gcc", "clang", "msvc")
+_KEYS = ("platform", *VERSION_FIELDS)
 _AGAIN = "Write it again with `envpin doctor --save FILE`."
 
 
-def write_target(path: Path, target: Target, gpu_names: list[str]) -> None:
-    """Write TOML, or JSON to a name that ends in .json. `gpu_names` are as `--gpu` takes them."""
-    known = {key: str(value) for key in _KEYS if (value := getattr(target, key)) is not None}
-    document = {"format": FORMAT, "gpu": gpu_names or ["cpu"], **known}
+def write_target(path: Path, target: Target, matrix: Matrix) -> None:
+    """Write TOML, or JSON to a name that ends in .json."""
+    document = {"format": FORMAT, "gpu": ["cpu"], **target_flags(target, matrix)}
     if path.suffix.lower() == ".json":
         write_atomic(path, json.dumps(document, indent=2) + "\n")
     else:
         write_atomic(path, toml_text.table("# A machine, for envpin's --target flag.", document))
-
-
-def arch_name(gpu: Gpu) -> str:
-    """A name for `--gpu` that needs no entry in the table of models."""
-    return gpu.sm.sm if gpu.sm else gpu.gfx or gpu.name
 
 
 def read_target(path: Path) -> dict[str, Any]:

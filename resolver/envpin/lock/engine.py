@@ -35,7 +35,7 @@ from envpin.util.errors import OutsideError
 from envpin.uv.process import Progress, Uv, scratch
 
 
-def lock_project(
+def make_lock(
     project: Project,
     target: Target,
     matrix: Matrix,

@@ -20,9 +20,11 @@ from envpin.model.finding import errors_in
 from envpin.project.inputs import Inputs
 from envpin.project.lockfiles import MAX_LOCK_BYTES
 from envpin.project.model import Dependency, Project
+from envpin.project.settings import flags_in
 from envpin.solve.options import Options
 from envpin.util.files import read_text
 from envpin.util.redact import conceal
+from envpin.util.tables import Table
 from envpin.util.toml_text import present
 
 
@@ -37,6 +39,12 @@ def recorded_flags(project: Project, target: Target, matrix: Matrix, options: Op
         "group": sorted(project.chosen_groups),
     }
     return {**target_flags(target, matrix), **present(choices)}
+
+
+def stored_flags(directory: Path) -> dict[str, Any]:
+    """Return the flags that the lock in `directory` was made with, if there is one."""
+    stored = store.read_lock(directory).request if store.holds_lock(directory) else {}
+    return flags_in(Table(dict(stored), str(directory)))
 
 
 def digest(project: Project, inputs: Inputs, request: dict[str, Any], *, by_value: bool = False) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from envpin.images.smoke import SmokeOptions, checks_hash
-from envpin.lock.engine import lock_project
+from envpin.lock.engine import make_lock
 from envpin.matrix.evidence_tables import REPEATS
 from envpin.model.cell import Cell
 from envpin.model.evidence import Record, arch_key, build_key, split_key
@@ -163,7 +163,7 @@ def lock_cell(cells: Cells, runner: Runner, cell: Cell, directory: Path) -> tupl
     project = Project.from_requirements([*pinned.values(), *unpinned])
     if cell.project:
         project = replace(cells.project, dependencies=[*cells.project.dependencies, *project.dependencies])
-    made = lock_project(project, runner.target(placed), placed.matrix, options_for(cell), directory)
+    made = make_lock(project, runner.target(placed), placed.matrix, options_for(cell), directory)
     if made.lock is None:
         raise _NoLock("; ".join(finding.message for finding in errors_in(made.resolution.findings)))
     return placed, Locked(cell, project, made.lock, made.resolution, directory)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal
@@ -36,8 +37,9 @@ def make_options(
     level = Level.__members__.get(str(min_evidence or "declared").upper())
     if level is None:
         raise InputError(f"{min_evidence!r} is not an evidence level", f"Use one of {', '.join(map(str, Level))}.")
+    written = re.fullmatch(r"(\d{4})[-/]?(\d\d)[-/]?(\d\d)(?:\D.*)?", str(as_of).strip(), re.ASCII)
     try:
-        day = date.fromisoformat(str(as_of).strip().replace("/", "-")[:10]) if as_of else None
+        day = date.fromisoformat("-".join(written.groups() if written else ())) if as_of else None
     except ValueError:
         raise InputError(f"{as_of!r} is not a date", "Give --as-of as YYYY-MM-DD.") from None
     return Options(pypi_only, "newest" if prefer == "newest" else "proven", level, day)

@@ -20,7 +20,7 @@ _RANGE = rf"{_CLAUSE}(?:, ?{_CLAUSE})*"
 _SUFFIXES = r"(?:\[[^\]]*\])?(?:\{[^}]*\})?"
 """The extras and the marker that may follow a package's name."""
 _PREMISE = (
-    r"depends? on|no versions? of|was not found in the|ha(?:s|ve) no (?:wheels|usable|source)|does not satisfy Python|"
+    r"depends? on|you require|no versions? of|was not found in|ha(?:s|ve) no (?:wheels|usable|source)|satisfy Python|"
     r"(?:was|were) yanked|(?:is|are) available|we know from|cannot be used,|ha(?:s|ve) (?:an )?in(?:valid|consistent)|"
     r"requires? Python|ha(?:s|ve) no publish time|(?:was|were) published after"
 )

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="a requirements file, pip freeze output, pylock.toml, uv.lock or poetry.lock",
+        help="a dependency file, a lock, or the output of pip or conda; - for standard input",
     )
     parser.add_argument("--strict", action="store_true", help="exit 1 for `unknown` too")
     options.add_target_flags(parser)
@@ -34,9 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    matrix = options.load_matrix(args)
-    target = options.target_from(args, matrix, detect=False)
-    verdict = api.check(args.pins, file=args.requirement, target=target, matrix=matrix)
+    verdict = api.check(args.pins, file=args.requirement, matrix=args.matrix, **options.target_keywords(args))
     if args.json:
         print_json(verdict.to_json())
     else:

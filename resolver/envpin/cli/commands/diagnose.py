@@ -13,12 +13,11 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from envpin.cli.options import add_common_flags, add_target_flags, load_matrix, target_from
+from envpin import api
+from envpin.cli.options import add_common_flags, add_target_flags, target_keywords
 from envpin.cli.output import print_findings, print_json, say
-from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
     from envpin.diagnose.diagnosis import Diagnosis
@@ -36,33 +35,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from envpin.diagnose.diagnosis import diagnose
-    from envpin.model.requirements import parse_typed
-
-    matrix = load_matrix(args)
-    pins = [parse_typed(text) for text in args.package]
-    diagnosis = diagnose(_read(args.file), matrix, target_from(args, matrix, detect=False), pins)
+    if args.file == "-" and sys.stdin.isatty():
+        print("Paste the text, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", file=sys.stderr)
+    file = sys.stdin.buffer if args.file == "-" else args.file
+    diagnosis = api.diagnose_log(file=file, package=args.package, matrix=args.matrix, **target_keywords(args))
     if args.json:
         print_json(diagnosis.to_json())
     else:
         _print(diagnosis)
     return 0
-
-
-def _read(name: str) -> Iterator[str]:
-    from envpin.diagnose.reader import read_stream
-
-    if name == "-":
-        if sys.stdin.isatty():
-            print("Paste the text, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", file=sys.stderr)
-        yield from read_stream(sys.stdin.buffer, "the input")
-        return
-    try:
-        stream = open(name, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}", "Give a file, or - to read standard input.") from None
-    with stream:
-        yield from read_stream(stream, name)
 
 
 def _print(diagnosis: Diagnosis) -> None:

@@ -15,8 +15,9 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from envpin.cli.imaging import add_image_flags, image_options, lock_for_image, project_directory, write_image_files
-from envpin.cli.locking import add_lock_arguments, report
+from envpin.cli.imaging import add_image_flags, image_options, project_directory, write_image_files
+from envpin.cli.locking import add_lock_arguments, report, run_lock
+from envpin.cli.options import load_matrix
 from envpin.cli.output import say
 from envpin.util.errors import InputError
 
@@ -30,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _lock_directory(out: Path | None, root: Path) -> Path | None:
-    """`None` is the lock's usual place, which spares the project's own requirements.txt."""
+    """Return where the lock goes. None is its usual place, which spares the project's own requirements.txt."""
     from envpin.lockfile.store import check_writable
 
     if out is not None and out.resolve() == root.resolve():
@@ -49,8 +50,9 @@ def run(args: Namespace) -> int:
     out = args.out or root
     if args.path.exists():
         check_context(out, options, force=args.force)
-    locked = lock_for_image(args, options, _lock_directory(args.out, root))
-    files, findings = write_image_files(locked, options, out)
+    matrix = load_matrix(args)
+    locked = run_lock(args, out=_lock_directory(args.out, root), image_base=options.base, matrix=matrix)
+    files, findings = write_image_files(locked, options, out, matrix)
     code = report(locked, args, files, findings)
     if files and not args.json:
         say(f"Build it with: envpin image build {shlex.quote(str(out))}")

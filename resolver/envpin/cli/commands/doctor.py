@@ -13,14 +13,13 @@ looked at. It exits 1 if something is broken.
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envpin import api
 from envpin.cli.answers import print_verdict
-from envpin.cli.options import add_common_flags, add_target_flags, load_matrix, target_from
+from envpin.cli.options import add_common_flags, add_target_flags, load_matrix, target_keywords
 from envpin.cli.output import print_json, print_table, say
-from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
     from envpin.host.doctor import Checkup
@@ -46,22 +45,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from envpin.api import staleness
-    from envpin.host.doctor import examine
-    from envpin.host.environment import find_environment
-    from envpin.host.packages import binaries_under
-
-    for path in args.binary:
-        if not path.exists():
-            raise InputError(f"{path} does not exist", "Give --binary a shared library or a directory.")
-        if not any(binaries_under(path)):
-            raise InputError(f"{path} holds no shared library", "Build the extension first, or leave out --binary.")
     matrix = load_matrix(args)
-    checkup = examine(find_environment(args.venv), target_from(args, matrix, detect=False), matrix, args.binary)
+    checkup = api.doctor(args.venv, binary=args.binary, save=args.save, matrix=matrix, **target_keywords(args))
     verdict = checkup.verdict
-    checkup = replace(checkup, verdict=replace(verdict, findings=(*verdict.findings, *staleness(matrix))))
-    if args.save:
-        _save(args.save, checkup, matrix)
     if args.json:
         print_json(checkup.to_json())
     else:
@@ -69,15 +55,6 @@ def run(args: Namespace) -> int:
         if args.save:
             say(f"Saved the machine to {args.save}; pass it as --target.")
     return int(verdict.verdict == "broken" or (args.strict and verdict.verdict == "unknown"))
-
-
-def _save(path: Path, checkup: Checkup, matrix: Matrix) -> None:
-    from envpin.host.machine import look_up
-    from envpin.host.saved import arch_name, write_target
-
-    target = checkup.verdict.target
-    names = [gpu.name if look_up(gpu.name, matrix) == gpu else arch_name(gpu) for gpu in target.gpus]
-    write_target(path, target, names)
 
 
 def _rows(checkup: Checkup, matrix: Matrix) -> list[list[str]]:

@@ -17,27 +17,11 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from envpin.cli.imaging import add_image_flags, image_options, lock_for_image, project_directory, write_image_files
-from envpin.cli.locking import add_lock_arguments, progress, report
+from envpin.cli.imaging import add_image_flags, image_options, project_directory, write_image_files
+from envpin.cli.locking import add_lock_arguments, lock_keywords, progress, report, run_lock
 from envpin.cli.options import load_matrix
 from envpin.cli.output import print_findings, print_json, say
 from envpin.util.paths import cache_dir
-
-# These change how a Dockerfile is built, not what it says.
-_BUILD_FLAGS = {
-    "path",
-    "tag",
-    "network",
-    "no_cache",
-    "base",
-    "cuda_base",
-    "buildkit",
-    "json",
-    "matrix",
-    "force",
-    "run",
-    "no_build",
-}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _write_context(args: Namespace, root: Path, asks_for_a_set: bool) -> Path | None:
-    """`None` if nothing fits, which has then been reported."""
+    """Lock the project and return its build context, or report that nothing fits and return None."""
     from envpin.images.context import check_context
     from envpin.lockfile.model import DEFAULT_DIRECTORY
     from envpin.lockfile.store import holds_lock
@@ -59,13 +43,14 @@ def _write_context(args: Namespace, root: Path, asks_for_a_set: bool) -> Path | 
     out: Path = args.out or cache_dir() / "contexts" / hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]
     check_context(out, options, force=args.force or not args.out)
     args.locked = args.locked or (not asks_for_a_set and holds_lock(root / DEFAULT_DIRECTORY))
-    locked = lock_for_image(args, options, args.out if args.locked else out)
-    files, findings = write_image_files(locked, options, out)
+    matrix = load_matrix(args)
+    locked = run_lock(args, out=args.out if args.locked else out, image_base=options.base, matrix=matrix)
+    files, findings = write_image_files(locked, options, out, matrix)
     if not files:
         report(locked, args)
         return None
     if not args.json:
-        print_findings(each for each in (*locked.result.resolution.findings, *findings) if each.severity != "note")
+        print_findings(finding for finding in (*locked.resolution.findings, *findings) if finding.severity != "note")
     return out
 
 
@@ -78,7 +63,8 @@ def run(args: Namespace) -> int:
 
     root, options = project_directory(args.path), image_options(args)
     tag = tag_name(args.tag or slug((project_of(root) or root.resolve()).name))
-    asks_for_a_set = any(value for name, value in vars(args).items() if name not in _BUILD_FLAGS)
+    contents = (args.devel, args.apt, args.bytecode, args.no_install_project)
+    asks_for_a_set = any((*lock_keywords(args).values(), *contents))
     engine, started = Engine(), time.monotonic()
     as_it_stands = not asks_for_a_set and (args.path / "Dockerfile").is_file()
     context = root if as_it_stands else _write_context(args, root, asks_for_a_set)

@@ -27,5 +27,5 @@ def run(args: Namespace) -> int:
     locked = locking.run_lock(args)
     code = locking.report(locked, args)
     if code == 0 and not (args.json or args.locked):
-        say(f"Install it with: envpin sync {shlex.quote(str(locked.out))}", "green")
+        say(f"Install it with: envpin sync {shlex.quote(str(locked.directory))}", "green")
     return code

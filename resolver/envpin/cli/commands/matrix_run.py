@@ -48,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--check", type=Path, action="append", default=[], metavar="FILE", help="a check of your own; repeatable")
     add("--timeout", type=positive, default=600, metavar="SECONDS", help="for each check (default: 600)")
     add("--again", action="store_true", help="also run cells that have a result of the last 24 hours")
-    add("--verbose", action="store_true", help="print every line of the build and the checks")
     add_plan_flags(parser)
 
 

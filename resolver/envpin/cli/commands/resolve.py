@@ -25,16 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    matrix = options.load_matrix(args)
-    resolution = api.resolve(
-        args.requirements,
-        target=options.target_from(args, matrix, detect=False),
-        pypi_only=args.pypi_only,
-        prefer=args.prefer,
-        min_evidence=args.min_evidence,
-        as_of=args.as_of,
-        matrix=matrix,
-    )
+    keywords = {**options.target_keywords(args), **options.choice_keywords(args)}
+    resolution = api.resolve(args.requirements, matrix=args.matrix, **keywords)
     if args.json:
         print_json(resolution.to_json())
     else:
