@@ -1,6 +1,6 @@
 import pytest
 
-from envpin.index import remote
+from envpin.index import http
 from envpin.util.files import read_toml
 from harvest.made import Index
 
@@ -25,7 +25,7 @@ def index(serve, monkeypatch, tmp_path):
     monkeypatch.setenv("UV_DEFAULT_INDEX", server.url)
     monkeypatch.setenv("ENVPIN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(remote, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", 0.001)
     return server
 
 

@@ -2,8 +2,6 @@
 
 import base64
 import random
-import time
-from email.utils import formatdate
 
 import pytest
 
@@ -52,12 +50,6 @@ def test_a_download_has_a_limit(index, harvest, monkeypatch):
     assert (result.code, "more than 1000 bytes" in result.out) == (3, True)
 
 
-def test_retry_after_is_seconds_or_a_date():
-    assert 20 < remote.pause(formatdate(time.time() + 30, usegmt=True), 1) <= 30
-    asked = ["7", "9999", "Fri, 31 Dec 1999 23:59:59 GMT", "soon", ""]
-    assert [remote.pause(text, 1) for text in asked] == [7, remote.MAX_WAIT, 0, remote.FIRST_WAIT, remote.FIRST_WAIT]
-
-
 def test_another_major_version_of_the_index_api_is_named(index, harvest):
     index.api_version = "2.0"
     result = harvest("ours")
@@ -94,7 +86,7 @@ def test_a_bad_wheel_is_reported_and_its_old_row_kept(index, harvest, rows, spoi
 
 def test_the_next_run_reads_only_what_failed(index, harvest, rows, monkeypatch, tmp_path):
     index.faults[SECOND] = [429] * 5
-    assert "2.0 for linux: the server answered 429" in harvest("ours").out
+    assert "2.0 for linux: it answered HTTP 429" in harvest("ours").out
     index.requests.clear()
     monkeypatch.setenv("ENVPIN_CACHE_DIR", str(tmp_path / "another machine"))
     assert "1 read, 1 unchanged" in harvest("ours").out
@@ -110,7 +102,7 @@ def test_a_run_that_saved_nothing_resumes_from_the_cache(index, harvest, cli, tm
 
 def test_a_damaged_cache_is_made_again(harvest, rows, tmp_path):
     harvest("ours")
-    for path in (tmp_path / "cache").rglob("*.gz"):
+    for path in (tmp_path / "cache").glob("archives*/*/*"):
         path.write_bytes(path.read_bytes()[:-9])
     assert (harvest("ours", "--refresh").code, kernels(rows)) == (0, BOTH)
 
@@ -152,7 +144,7 @@ def test_only_a_whole_run_moves_the_date(index, harvest, overlay, monkeypatch, t
     overlay.mkdir()
     base = tmp_path / "base"
     base.mkdir()
-    monkeypatch.setattr("envpin.cli.commands.harvest.bundled", lambda _: base)
+    monkeypatch.setattr("envpin.harvest.run.bundled", lambda _: base)
     (base / "harvest.toml").write_text("format = 1\n[package.ours]\n")
     (overlay / "matrix.toml").write_text('format = 1\nharvested = "2020-01-01" # kept\n')
     harvest("ours")

@@ -4,7 +4,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envpin.harvest.recipes import Recipes
+from envpin.harvest.recipes import HarvestRecipes
 from envpin.util.files import read_toml
 from envpin.util.paths import bundled
 
@@ -16,7 +16,7 @@ def shipped(name):
 
 
 def test_every_listed_package_has_rows_and_their_files():
-    for name in Recipes([MATRIX]).names:
+    for name in HarvestRecipes([MATRIX]).names:
         (listing,) = read_toml(MATRIX / "files" / f"{name}.toml")["listing"]
         assert {row["read"] for row in shipped(name)} <= listing["files"].keys(), name
 

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from envpin.binary.fatbin import Census, in_order
-from envpin.harvest.archive import matcher
-from envpin.harvest.library import Library
-from envpin.harvest.recipes import Recipe
+from envpin.harvest.library import LibraryFacts
+from envpin.harvest.recipes import HarvestRecipe
+from envpin.index.archive import matcher
 
 _NVIDIA = re.compile(
     r"(lib)?(cudart|cublas|cudnn|cufft|cufile|curand|cusolver|cusparse|cutensor|cupti|nccl|npp|nvrtc|nvjpeg|nvjitlink"
@@ -22,7 +22,7 @@ _RUNTIME = re.compile(r"libcu(?:dart|blas)\.so\.(\d+)(\.\d+)?|cu(?:dart|blas)64_
 _CUDNN = re.compile(r"libcudnn\.so\.(\d+)|cudnn64_(\d+)\.dll")
 
 
-def kernel_facts(libraries: Sequence[Library], recipe: Recipe) -> dict[str, Any]:
+def kernel_facts(libraries: Sequence[LibraryFacts], recipe: HarvestRecipe) -> dict[str, Any]:
     with_code = [library.census for library in libraries if library.census.containers]
     facts: dict[str, Any] = {}
     if gfx := sorted({target for library in libraries for target in library.gfx}):
@@ -46,7 +46,7 @@ def kernel_facts(libraries: Sequence[Library], recipe: Recipe) -> dict[str, Any]
     return {**facts, "cubin": " ".join(cubin), "ptx": " ".join(ptx)}
 
 
-def cuda_version(libraries: Sequence[Library], recipe: Recipe) -> str | None:
+def cuda_version(libraries: Sequence[LibraryFacts], recipe: HarvestRecipe) -> str | None:
     """The toolkit that emits the newest PTX ISA found; failing that, what the runtime library's name tells."""
     runtimes = sorted({version for name in _loaded(libraries, recipe) if (version := _runtime_version(name))}, key=len)
     isas = [isa for library in libraries for isa in library.census.ptx_isa.values()]
@@ -59,7 +59,7 @@ def cuda_version(libraries: Sequence[Library], recipe: Recipe) -> str | None:
     return runtimes[-1] if len({version.partition(".")[0] for version in runtimes}) == 1 else None
 
 
-def nvidia_libraries(libraries: Sequence[Library], members: Collection[str], recipe: Recipe) -> list[str]:
+def nvidia_libraries(libraries: Sequence[LibraryFacts], members: Collection[str], recipe: HarvestRecipe) -> list[str]:
     bundled = {_plain(member.rpartition("/")[2]) for member in members}
     if not any(re.match(r"(lib)?cudnn_", name) for name in bundled):
         # From version 8 cuDNN's main library only loads its parts, so a wheel with that alone still needs cuDNN.
@@ -69,7 +69,7 @@ def nvidia_libraries(libraries: Sequence[Library], members: Collection[str], rec
     return sorted({name for name in names if not any(own.startswith(name) for own in bundled)})
 
 
-def _loaded(libraries: Sequence[Library], recipe: Recipe) -> Iterator[str]:
+def _loaded(libraries: Sequence[LibraryFacts], recipe: HarvestRecipe) -> Iterator[str]:
     opened = matcher(recipe.opens)
     for library in libraries:
         yield from filter(_NVIDIA.match, map(_plain, [*library.needed, *filter(opened, library.opened)]))

@@ -11,7 +11,7 @@ from typing import IO, Any
 from envpin.binary import elf, fatbin, pe
 from envpin.binary.reader import Reader, Span
 from envpin.binary.symbols import is_torch_symbol
-from envpin.harvest.archive import Archive
+from envpin.index.archive import Archive
 
 _STRINGS = re.compile(rb"lib(?:cu|nv|nccl|npp)[A-Za-z_-]{0,24}\.so\.\d[\d.]{0,12}(?=\0)")
 _AMD_TARGET = re.compile(rb"amdgcn-amd-amdhsa--(gfx[0-9a-f]{3,4})\b")
@@ -19,7 +19,7 @@ _WINDOW = 4 << 20
 
 
 @dataclass(frozen=True)
-class Library:
+class LibraryFacts:
     name: str
     needed: list[str]
     census: fatbin.Census
@@ -30,10 +30,10 @@ class Library:
     torch_imports: list[str]
 
 
-def read_library(archive: Archive, member: str) -> Library:
+def read_library(archive: Archive, member: str) -> LibraryFacts:
     found = archive.remember(["library", member], lambda: _extract(archive, member)[0])
     isa = {arch: (major, minor) for arch, (major, minor) in found.get("ptx_isa", {}).items()}
-    return Library(
+    return LibraryFacts(
         name=member,
         needed=found.get("needed", []),
         census=fatbin.Census(Counter(found.get("containers", {})), isa),
@@ -75,7 +75,7 @@ def _summarise(stream: IO[bytes]) -> tuple[dict[str, Any], list[str]]:
 
 def _common(library: elf.Elf | pe.Pe) -> dict[str, Any]:
     census = fatbin.census(library)
-    return {"needed": library.needed(), "containers": census.containers, "ptx_isa": census.ptx_isa}
+    return {"needed": library.needed(), "containers": dict(census.containers), "ptx_isa": dict(census.ptx_isa)}
 
 
 def _scan(reader: Reader, spans: list[Span], pattern: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:

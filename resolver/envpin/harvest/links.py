@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
-from envpin.harvest.archive import UNREADABLE, Archive
 from envpin.harvest.library import torch_exports
-from envpin.harvest.listing import Release, list_releases
-from envpin.harvest.recipes import Recipe
-from envpin.index.remote import Client, FetchError
+from envpin.harvest.recipes import HarvestRecipe
+from envpin.harvest.releases import Release, list_releases
+from envpin.index.archive import UNREADABLE, Archive
+from envpin.index.faults import FetchError
+from envpin.index.http import Client
+from envpin.index.model import Index
 
 PLATFORM = "linux"
 
@@ -19,8 +21,8 @@ PLATFORM = "linux"
 class Linker:
     """Reads torch's wheels only once an extension asks, and then once for all threads."""
 
-    def __init__(self, client: Client, torch: Recipe, jobs: int) -> None:
-        self._client, self._recipe, self._jobs = client, torch, jobs
+    def __init__(self, client: Client, index: Index, torch: HarvestRecipe, jobs: int) -> None:
+        self._client, self._index, self._recipe, self._jobs = client, index, torch, jobs
         self._lock = threading.RLock()
         self._releases: list[Release] | None = None
         self._exporters: dict[str, int] = {}
@@ -46,7 +48,7 @@ class Linker:
             if self._releases is None:
                 self._releases = []
                 try:
-                    found = list_releases(self._client, self._recipe)
+                    found = list_releases(self._client, self._index, self._recipe)
                 except FetchError as error:
                     self._failure = f"cannot list torch to link against: {error}; --no-links goes without"
                 else:

@@ -1,17 +1,16 @@
-"""Requirements as a wheel's METADATA or an sdist's PKG-INFO and requires.txt state them."""
+"""A file's requirements, as a build row keeps them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from email.parser import HeaderParser
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envpin.harvest.archive import Archive
+from envpin.index.archive import Archive
 from envpin.index.urls import public_url
 from envpin.util.errors import CorruptError
 
@@ -19,49 +18,15 @@ _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)""")
 _ORDERED_WILDCARD = re.compile(r"([<>]=?\s*\d[\d.]*?)\.\*")
 
 
-class Metadata(NamedTuple):
+class Requirements(NamedTuple):
     requires_python: str
     requires: tuple[str, ...]
 
 
-def read_metadata(archive: Archive, extras: Collection[str]) -> Metadata:
-    read = _from_sdist if archive.file.platform == "source" else _from_wheel
-    python, lines = read(archive)
-    return Metadata(_specifier(python or archive.file.requires_python), tuple(dict.fromkeys(_kept(lines, extras))))
-
-
-def _from_wheel(archive: Archive) -> tuple[str, list[str]]:
-    # Vendored packages bring their own .dist-info, further down.
-    texts = [text for name, text in archive.texts(["*.dist-info/METADATA"]).items() if name.count("/") == 1]
-    if not texts:
-        raise CorruptError("it has no METADATA")
-    return _headers(texts[0])
-
-
-def _from_sdist(archive: Archive) -> tuple[str, list[str]]:
-    texts = archive.texts(["PKG-INFO", "*.egg-info/requires.txt"])
-    python, lines = _headers(texts.get("PKG-INFO", ""))
-    project = canonicalize_name(archive.file.name.rpartition("-")[0])
-    for name, text in texts.items():
-        if not lines and canonicalize_name(name.rpartition(".egg-info")[0].rpartition("/")[2]) == project:
-            lines = list(_egg_requirements(text))
-    return python, lines
-
-
-def _headers(text: str) -> tuple[str, list[str]]:
-    message = HeaderParser().parsestr(text.replace("\r\n", "\n").partition("\n\n")[0])
-    return str(message.get("Requires-Python", "")), [str(line) for line in message.get_all("Requires-Dist", [])]
-
-
-def _egg_requirements(text: str) -> Iterator[str]:
-    """setuptools writes `[extra:marker]` over each group."""
-    marker = ""
-    for line in filter(None, map(str.strip, text.splitlines())):
-        if line.startswith("["):
-            extra, _, condition = line.strip("[]").partition(":")
-            marker = " and ".join(filter(None, [condition and f"({condition})", extra and f'extra == "{extra}"']))
-        else:
-            yield f"{line} ; {marker}" if marker else line
+def read_requirements(archive: Archive, extras: Collection[str]) -> Requirements:
+    stated = archive.metadata()
+    python = _specifier(stated.requires_python or archive.file.requires_python)
+    return Requirements(python, tuple(dict.fromkeys(_kept(stated.requires, extras))))
 
 
 def _kept(lines: Iterable[str], extras: Collection[str]) -> Iterator[str]:

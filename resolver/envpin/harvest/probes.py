@@ -11,10 +11,11 @@ from envpin.binary.elf import Symbols
 from envpin.binary.fatbin import in_order
 from envpin.binary.symbols import uses_cxx11_abi
 from envpin.harvest import gpu
-from envpin.harvest.archive import Archive
 from envpin.harvest.checks import import_checks
-from envpin.harvest.library import Library, read_library, torch_exports
-from envpin.harvest.recipes import Recipe, TextProbe
+from envpin.harvest.library import LibraryFacts, read_library, torch_exports
+from envpin.harvest.recipes import HarvestRecipe, TextProbe
+from envpin.harvest.releases import platform_of
+from envpin.index.archive import Archive
 from envpin.model.tags import VARIANT
 
 ALL_LIBRARIES = ("*.so", "*.so.*", "*.dll")
@@ -39,23 +40,23 @@ class Inspection:
     torch_imports: frozenset[str] = frozenset()
 
 
-def inspect(archive: Archive, recipe: Recipe) -> Inspection:
+def inspect(archive: Archive, recipe: HarvestRecipe) -> Inspection:
     result = Inspection()
     if checks := _checks(archive, recipe):
         result.facts["checks"] = checks
-    if archive.file.platform == "source":
+    if platform_of(archive.file) == "source":
         return result
     stated = _stated(archive, recipe.text)
     deep = recipe.deep_from is None or archive.file.version >= recipe.deep_from
-    if deep and archive.file.platform != "macos":
+    if deep and platform_of(archive.file) != "macos":
         _read_libraries(archive, recipe, result)
     named = f"{result.facts.get('libraries', '')} {stated.pop('libraries', '')}".split()
-    on_windows = archive.file.platform == "windows"
+    on_windows = platform_of(archive.file) == "windows"
     result.facts["libraries"] = " ".join(sorted({name for name in named if name.endswith(".dll") == on_windows}))
     result.facts.update(stated, numpy_abi=_numpy_abi(archive, recipe), ptxas=_ptxas(archive, recipe))
     _settle_variant(result.facts)
     gpu_code = any(result.facts.get(key) for key in ("variant", "cuda", "cubin", "ptx", "gfx"))
-    if not gpu_code and archive.file.platform in recipe.cpu and (deep or not archive.find(recipe.kernels)):
+    if not gpu_code and platform_of(archive.file) in recipe.cpu and (deep or not archive.find(recipe.kernels)):
         result.facts["variant"] = "cpu"
     if result.facts.get("variant") == "cpu":
         result.facts.pop("cubin", None)
@@ -64,8 +65,8 @@ def inspect(archive: Archive, recipe: Recipe) -> Inspection:
     return result
 
 
-def _read_libraries(archive: Archive, recipe: Recipe, result: Inspection) -> None:
-    def read(globs: Sequence[str]) -> list[Library]:
+def _read_libraries(archive: Archive, recipe: HarvestRecipe, result: Inspection) -> None:
+    def read(globs: Sequence[str]) -> list[LibraryFacts]:
         return [read_library(archive, member) for member in archive.find(globs)]
 
     kernels, linked = read(recipe.kernels), read(recipe.links)
@@ -112,18 +113,18 @@ def _settle_variant(facts: dict[str, Any]) -> None:
         facts["variant"] = "cu" + facts["cuda"].replace(".", "")
 
 
-def _numpy_abi(archive: Archive, recipe: Recipe) -> int | None:
+def _numpy_abi(archive: Archive, recipe: HarvestRecipe) -> int | None:
     members = archive.find(recipe.numpy)
-    cheap = (member for member, size in members.items() if size <= _CHEAP_BYTES or archive.file.platform != "macos")
+    cheap = (member for member, size in members.items() if size <= _CHEAP_BYTES or platform_of(archive.file) != "macos")
     hits = filter(None, (archive.search(member, _NUMPY_MESSAGE) for member in cheap))
     return min((2 if reworded else 1 for _, reworded in hits), default=None)
 
 
-def _ptxas(archive: Archive, recipe: Recipe) -> str:
+def _ptxas(archive: Archive, recipe: HarvestRecipe) -> str:
     hits = filter(None, (archive.search(member, _PTXAS_BANNER) for member in archive.find(recipe.ptxas)))
     return " ".join(in_order(version for _, version in hits))
 
 
-def _checks(archive: Archive, recipe: Recipe) -> list[str]:
+def _checks(archive: Archive, recipe: HarvestRecipe) -> list[str]:
     sources = archive.texts(recipe.check_files).values()
     return [check for source in sources for check in import_checks(source, recipe.modules, recipe.check_in)]

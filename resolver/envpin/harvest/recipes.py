@@ -51,7 +51,7 @@ class TextProbe:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class HarvestRecipe:
     name: str
     first: Version | None = None
     deep_from: Version | None = None
@@ -84,7 +84,7 @@ class Recipe:
         return hashlib.sha256(f"{PROBES_REVISION} {probing}".encode()).hexdigest()[:12]
 
 
-class Recipes:
+class HarvestRecipes:
     def __init__(self, layers: Sequence[Path]) -> None:
         self._layers = layers
         self._tables: dict[str, dict[str, Any]] = {}
@@ -101,7 +101,7 @@ class Recipes:
     def names(self) -> list[str]:
         return list(self._tables)
 
-    def get(self, name: str) -> Recipe:
+    def get(self, name: str) -> HarvestRecipe:
         table = dict(self._tables.get(name, self._generic))
         if like := table.pop("like", None):
             if like != "generic" and like not in self._tables:
@@ -115,7 +115,7 @@ class Recipes:
         first, deep_from = (Version(table.pop(key)) if key in table else None for key in ("from", "deep_from"))
         table["text"] = [TextProbe(**probe) for probe in table.get("text", [])]
         table["extras"] = sorted({canonicalize_name(extra) for extra in extras})
-        return Recipe(name, first, deep_from, modules=self._modules, toolkits=self._toolkits, **table)
+        return HarvestRecipe(name, first, deep_from, modules=self._modules, toolkits=self._toolkits, **table)
 
     def _documents(self, name: str) -> list[tuple[Path, dict[str, Any]]]:
         return [(layer / name, read_toml(layer / name)) for layer in self._layers if (layer / name).is_file()]

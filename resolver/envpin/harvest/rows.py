@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from envpin.harvest import links
-from envpin.harvest.archive import Archive
-from envpin.harvest.listing import File, Release
-from envpin.harvest.metadata import Metadata, read_metadata
+from envpin.harvest.metadata import Requirements, read_requirements
 from envpin.harvest.probes import inspect
-from envpin.harvest.recipes import Recipe
-from envpin.index.remote import Client
+from envpin.harvest.recipes import HarvestRecipe
+from envpin.harvest.releases import Release, tags_of
+from envpin.index.archive import Archive
+from envpin.index.http import Client
+from envpin.index.listing import IndexFile
 
 Row = dict[str, Any]
 
@@ -24,16 +25,17 @@ KEYS = (
 _EMPTY_MEANS_NONE = ("cubin", "links")
 
 
-def read_release(client: Client, release: Release, recipe: Recipe, linker: links.Linker | None) -> list[Row]:
+def read_release(client: Client, release: Release, recipe: HarvestRecipe, linker: links.Linker | None) -> list[Row]:
     sample = release.sample
     with Archive(client, sample) as archive:
-        metadata = _metadata(client, release.chosen, sample, read_metadata(archive, recipe.extras), recipe)
+        metadata = _metadata(client, release.chosen, sample, read_requirements(archive, recipe.extras), recipe)
         found = inspect(archive, recipe)
     if linker and found.torch_imports and release.platform == links.PLATFORM:
         found.facts["links"] = linker.links(found.torch_imports)
-    groups: dict[tuple[Metadata, tuple[int, ...], bool], list[File]] = defaultdict(list)
+    groups: dict[tuple[Requirements, tuple[int, ...], bool], list[IndexFile]] = defaultdict(list)
     for file in release.chosen:
-        glibc = max(file.glibc or (), found.glibc) if file.platform.startswith("linux") else ()
+        tagged = tags_of(file).glibc
+        glibc = max(tagged.parts if tagged else (), found.glibc) if release.platform.startswith("linux") else ()
         groups[metadata[file], glibc, file.yanked].append(file)
     return [
         _tidy(
@@ -53,26 +55,27 @@ def read_release(client: Client, release: Release, recipe: Recipe, linker: links
 
 
 def _metadata(
-    client: Client, files: Sequence[File], sample: File, known: Metadata, recipe: Recipe
-) -> dict[File, Metadata]:
-    """The oldest Python's is read too, and every Python's if that differs from the newest's."""
+    client: Client, files: Sequence[IndexFile], sample: IndexFile, known: Requirements, recipe: HarvestRecipe
+) -> dict[IndexFile, Requirements]:
+    """Return each file's requirements. All are read only if the oldest Python's differ from the sample's."""
 
-    def read(file: File) -> Metadata:
+    def read(file: IndexFile) -> Requirements:
         if file == sample:
             return known
         with Archive(client, file) as archive:
-            other = read_metadata(archive, recipe.extras)
+            other = read_requirements(archive, recipe.extras)
         same = other.requires_python == known.requires_python and set(other.requires) == set(known.requires)
         return known if same else other
 
     return dict.fromkeys(files, known) if read(files[0]) == known else {file: read(file) for file in files}
 
 
-def _pythons(files: Sequence[File]) -> str:
-    if not all(file.minors for file in files):
+def _pythons(files: Sequence[IndexFile]) -> str:
+    wheels = list(map(tags_of, files))
+    if not all(wheel.minors for wheel in wheels):
         return ""
-    open_from = min((file.minors[0] for file in files if file.later), default=None)
-    minors = sorted({minor for file in files for minor in file.minors if open_from is None or minor < open_from})
+    open_from = min((wheel.minors[0] for wheel in wheels if wheel.serves_later), default=None)
+    minors = sorted({minor for wheel in wheels for minor in wheel.minors if open_from is None or minor < open_from})
     return " ".join([f"3.{minor}" for minor in minors] + ([] if open_from is None else [f"3.{open_from}+"]))
 
 

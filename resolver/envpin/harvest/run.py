@@ -4,20 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from pathlib import Path
+from typing import NamedTuple
 
-from envpin.harvest.archive import UNREADABLE
+from packaging.utils import InvalidName, canonicalize_name
+
 from envpin.harvest.links import Linker
-from envpin.harvest.listing import Release, list_releases
-from envpin.harvest.recipes import Recipe
+from envpin.harvest.recipes import HarvestRecipe, HarvestRecipes
+from envpin.harvest.releases import Release, list_releases
 from envpin.harvest.rows import Row, read_release
-from envpin.harvest.store import Store
-from envpin.index.remote import Client, FetchError
+from envpin.harvest.store import PackageFiles, set_harvest_date
+from envpin.index.archive import UNREADABLE
+from envpin.index.faults import FetchError
+from envpin.index.http import Client
+from envpin.index.model import PYPI_INDEX, Index
+from envpin.index.settings import read_settings
+from envpin.index.urls import public_url, split_url
+from envpin.matrix.store import Matrix, overlay_paths
+from envpin.model import PYPI
+from envpin.util.errors import InputError
+from envpin.util.guard import inside
+from envpin.util.paths import bundled
+from envpin.util.redact import conceal
+
+
+class HarvestOptions(NamedTuple):
+    jobs: int = 8
+    timeout: float | None = None
+    refresh: bool = False
+    prune: bool = False
+    links: bool = True
 
 
 @dataclass
-class Outcome:
+class PackageOutcome:
     """What became of one package. The counts are of releases on a platform."""
 
     name: str
@@ -30,60 +53,70 @@ class Outcome:
 
 
 @dataclass
-class _Job:
-    recipe: Recipe
-    store: Store
-    outcome: Outcome
+class _PackageRun:
+    recipe: HarvestRecipe
+    store: PackageFiles
+    outcome: PackageOutcome
     releases: list[Release] = field(default_factory=list)
     pending: dict[Release, Future[list[Row]]] = field(default_factory=dict)
 
 
-@dataclass
 class Harvest:
-    client: Client
-    index: str
-    """As rows name it."""
-    directory: Path
-    today: str
-    linker: Linker | None
-    jobs: int = 8
-    refresh: bool = False
-    prune: bool = False
+    """A harvest of `names`, or of all in `harvest.toml`, into the last of `layers`. `url` is None for the user's index."""
 
-    def run(self, recipes: Sequence[Recipe], progress: Callable[[int, int], None]) -> Iterator[Outcome]:
-        """`progress` is told how many more releases are done, and how many more are to do."""
+    def __init__(self, layers: Sequence[Path], names: Sequence[str], url: str | None, options: HarvestOptions) -> None:
+        self.directory, self._options, self._whole = layers[-1], options, not names
+        if self._whole:
+            inside(self.directory, "matrix.toml")  # The date is written last, and a refusal must come first.
+        recipes, settings = HarvestRecipes(layers), read_settings()
+        self._recipes = [recipes.get(name) for name in _canonical(names) or recipes.names]
+        usual = _over_http(settings.default_index)
+        self.index = _over_http(Index(url)) if url else usual
+        self.label = _label(self.index, usual, Matrix([layer for layer in layers if layer.is_dir()]))
+        """The index as rows name it."""
+        settings.timeout = options.timeout or settings.timeout
+        self.client = Client(settings, [self.index, usual], attempts=5, max_wait=60)
+        self._linker = Linker(self.client, usual, recipes.get("torch"), options.jobs) if options.links else None
+        self._today = datetime.now(timezone.utc).date().isoformat()
+
+    def run(self, progress: Callable[[int, int], None]) -> Iterator[PackageOutcome]:
+        """Yield each package as it is saved. `progress` is told how many more releases are done, and are to do."""
         jobs = [
-            _Job(recipe, Store(self.directory, recipe.name, self.index), Outcome(recipe.name)) for recipe in recipes
+            _PackageRun(recipe, PackageFiles(self.directory, recipe.name, self.label), PackageOutcome(recipe.name))
+            for recipe in self._recipes
         ]
-        pool = ThreadPoolExecutor(self.jobs)
+        pool = ThreadPoolExecutor(self._options.jobs)
         try:
             for job in list(pool.map(self._list, jobs)):
                 for release in filter(lambda release: self._is_stale(job, release), job.releases):
                     progress(0, 1)
-                    job.pending[release] = pool.submit(read_release, self.client, release, job.recipe, self.linker)
+                    job.pending[release] = pool.submit(read_release, self.client, release, job.recipe, self._linker)
                     job.pending[release].add_done_callback(lambda _: progress(1, 0))
             yield from map(self._finish, jobs)
         finally:
+            self.client.stopped.set()
             pool.shutdown(wait=False, cancel_futures=True)
+        if self._whole and self.label == PYPI and all(job.outcome.listed for job in jobs):
+            set_harvest_date(self.directory, self._today)
 
-    def _list(self, job: _Job) -> _Job:
+    def _list(self, job: _PackageRun) -> _PackageRun:
         try:
-            job.releases = list_releases(self.client, job.recipe)
+            job.releases = list_releases(self.client, self.index, job.recipe)
         except FetchError as error:
             job.outcome.listed, job.outcome.on_index = False, error.status != 404
             if job.outcome.on_index:
                 job.outcome.failures.append(f"cannot list its files: {error}")
         return job
 
-    def _is_stale(self, job: _Job, release: Release) -> bool:
+    def _is_stale(self, job: _PackageRun, release: Release) -> bool:
         store, rows = job.store, job.store.rows(release)
-        if self.refresh or not rows or store.stamp("recipe") != job.recipe.fingerprint:
+        if self._options.refresh or not rows or store.stamp("recipe") != job.recipe.fingerprint:
             return True
-        if self.linker and store.stamp("linked") and store.stamp("linked") != self.linker.versions():
+        if self._linker and store.stamp("linked") and store.stamp("linked") != self._linker.versions():
             return True
         return not store.has_files_of(release)
 
-    def _finish(self, job: _Job) -> Outcome:
+    def _finish(self, job: _PackageRun) -> PackageOutcome:
         outcome, store = job.outcome, job.store
         if not outcome.listed:
             return outcome
@@ -99,24 +132,60 @@ class Harvest:
         if not outdated:
             self._stamp(job)
         self._note_unlisted(job)
-        store.save(self.today)
+        store.save(self._today)
         return outcome
 
-    def _stamp(self, job: _Job) -> None:
+    def _stamp(self, job: _PackageRun) -> None:
         """Record how the rows were made. Rows made without links keep a stamp that no linking run accepts."""
         job.store.set_stamp("recipe", job.recipe.fingerprint)
-        if self.linker:
+        if self._linker:
             linked = any("links" in row for release in job.releases for row in job.store.rows(release))
-            job.store.set_stamp("linked", self.linker.versions() if linked else "")
+            job.store.set_stamp("linked", self._linker.versions() if linked else "")
         elif job.recipe.links and job.pending:
             job.store.set_stamp("linked", "none")
 
-    def _note_unlisted(self, job: _Job) -> None:
+    def _note_unlisted(self, job: _PackageRun) -> None:
         gone = sorted({version for _, version, _ in job.store.unlisted(job.releases)})
         if not job.releases:
             job.outcome.notes.append("the index has no final release for CPython 3 on a covered platform")
-        elif self.prune:
+        elif self._options.prune:
             job.store.prune(job.releases)
         if gone:
-            fate = "dropped" if self.prune and job.releases else "kept (--prune drops them)"
+            fate = "dropped" if self._options.prune and job.releases else "kept (--prune drops them)"
             job.outcome.notes.append(f"no longer listed, and {fate}: {' '.join(map(str, gone))}")
+
+
+def harvest_layers(given: Sequence[str]) -> list[Path]:
+    """Return the bundled matrix and the overlays. The last is the one to write, and need not exist yet."""
+    overlays = overlay_paths(given)
+    if not overlays and not (bundled("matrix").parent / "pyproject.toml").is_file():
+        raise InputError("an installed envpin does not change its own matrix", "Name a directory with --matrix DIR.")
+    for path in overlays:
+        if not path.is_dir() and (path.exists() or path != overlays[-1]):
+            raise InputError(f"{path} is not a directory", "Check --matrix and ENVPIN_MATRIX.")
+    return [bundled("matrix"), *overlays]
+
+
+def _canonical(names: Sequence[str]) -> list[str]:
+    try:
+        return list(dict.fromkeys(canonicalize_name(name, validate=True) for name in names))
+    except InvalidName as error:
+        raise InputError(str(error), "Give package names without versions, as in `envpin harvest torch`.") from None
+
+
+def _over_http(index: Index) -> Index:
+    with suppress(ValueError):
+        parts = split_url(index.url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return index
+    # The text is not repeated: without a scheme its credentials could not be told from the rest.
+    raise InputError("the index is not an http or https URL", "Give --index one like https://example.com/simple.")
+
+
+def _label(index: Index, usual: Index, matrix: Matrix) -> str:
+    """Return an index's name in the matrix, or else its URL. The user's default stands for PyPI, as a mirror does."""
+    url = public_url(index.url)
+    for name in matrix.settings.get("indexes", {}):
+        if f"{url}/".startswith(public_url(matrix.index_url(name) or name) + "/"):
+            return str(name)
+    return PYPI if url in (public_url(usual.url), public_url(PYPI_INDEX.url)) else conceal(url)

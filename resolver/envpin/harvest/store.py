@@ -9,8 +9,9 @@ from typing import Any
 import tomlkit
 from packaging.version import Version
 
-from envpin.harvest.listing import PLATFORMS, File, Release
+from envpin.harvest.releases import ROW_PLATFORMS, Release
 from envpin.harvest.rows import KEYS, Row
+from envpin.index.listing import IndexFile
 from envpin.model.build import PYPI
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, read_toml, write_atomic
@@ -20,7 +21,7 @@ _LINE = 120
 _MAX_BYTES = 50_000_000
 
 
-class Store:
+class PackageFiles:
     """Holds the rows of one index apart, and leaves those of other indexes as they are."""
 
     def __init__(self, directory: Path, name: str, index: str) -> None:
@@ -94,12 +95,12 @@ def _document(path: Path) -> dict[str, Any]:
     return document
 
 
-def _entry(file: File) -> str:
+def _entry(file: IndexFile) -> str:
     return " ".join([file.sha256 or "-", file.uploaded or "-", *(["yanked"] if file.yanked else [])])
 
 
 def _rank(platform: str) -> int:
-    return PLATFORMS.index(platform) if platform in PLATFORMS else len(PLATFORMS)
+    return ROW_PLATFORMS.index(platform) if platform in ROW_PLATFORMS else len(ROW_PLATFORMS)
 
 
 def _in_key_order(row: Row) -> Row:

@@ -14,10 +14,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import certifi
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from envpin.index.http import login_of
-from envpin.index.model import Index
+from envpin.index.model import PYPI_INDEX, Index
 from envpin.index.settings import read_settings
 from envpin.index.urls import holds_token, public_url
 from envpin.project.model import Project
@@ -27,7 +25,6 @@ from envpin.util.variables import VARIABLE, expand
 
 CARRIER, _MARK = "ftp_proxy", "envpin:"
 _CERTIFICATE = r"-----BEGIN CERTIFICATE-----([^-]*)-----END CERTIFICATE-----"
-_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE")
 _URL = re.compile(r"https?://[^\s\"']+")
 _LONGEST_VARIABLE = 130_000  # Linux refuses a longer environment variable.
 
@@ -38,14 +35,14 @@ def _certificates(path: str | Path | None, after: str = "") -> set[str]:
 
 
 def _public_certificates() -> set[str]:
-    """Mozilla's list. People append their own to certifi's copy, but only its original entries have a fingerprint."""
+    """Return Mozilla's list. People append to certifi's copy, but only its original entries have a fingerprint."""
     debian = (body for path in Path("/usr/share/ca-certificates/mozilla").glob("*.crt") for body in _certificates(path))
     return {*_certificates(certifi.where(), after=r"# SHA256 Fingerprint: \S+\n"), *debian}
 
 
-def _own_certificates() -> str:
-    """The authorities that this machine trusts beyond the public ones."""
-    paths = [*map(os.environ.get, _BUNDLE_VARIABLES), ssl.get_default_verify_paths().cafile, certifi.where()]
+def _own_certificates(named: Iterable[str]) -> str:
+    """Return the authorities that this machine trusts beyond the public ones."""
+    paths = [*named, ssl.get_default_verify_paths().cafile, certifi.where()]
     extra = {body for path in paths for body in _certificates(path)} - _public_certificates()
     wrapped = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))
     return "".join(f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in wrapped)
@@ -65,18 +62,18 @@ def _word(text: str) -> str:
 
 
 def _netrc(needed: set[str], indexes: Iterable[Index]) -> str:
-    """Credentials for the hosts that the build will ask, and for no other."""
+    """Return credentials for the hosts that the build will ask, and for no other."""
     logins = _saved_logins()
-    logins.update({urlsplit(index.url).hostname or "": login for index in indexes if (login := login_of(index))})
+    logins.update({urlsplit(index.url).hostname or "": login for index in indexes if (login := index.login)})
     chosen = ((host, *logins[host]) for host in sorted(needed & logins.keys()))
     return "".join(f"machine {host} login {_word(user)} password {_word(secret)}\n" for host, user, secret in chosen)
 
 
 def machine_settings(requirements: str, project: Project | None = None) -> dict[str, str]:
-    """`requirements` is all that the build installs from; `project` may hold the credentials of its URLs."""
+    """Return the secrets of a build that installs `requirements`. `project` may hold the credentials of its URLs."""
     machine = read_settings()
-    default = machine.default or Index(PYPI_SIMPLE_ENDPOINT)
-    own_index = public_url(default.url) != public_url(PYPI_SIMPLE_ENDPOINT) and "--index-url" not in requirements
+    default = machine.default_index
+    own_index = public_url(default.url) != public_url(PYPI_INDEX.url) and "--index-url" not in requirements
     urls = _URL.findall(expand(requirements, "the lock"))
     hosts = {urlsplit(url).hostname or "" for url in (default.url, *urls)}
     known = [*(Index(link.location) for link in project.links), *project.indexes] if project else []
@@ -87,16 +84,17 @@ def machine_settings(requirements: str, project: Project | None = None) -> dict[
     settings = {
         "index": public_url(default.url) if own_index else "",
         "netrc": _netrc(hosts, known),
-        "ca": _own_certificates(),
+        "ca": _own_certificates(machine.ca_files),
         "variables": json.dumps(variables) if variables or holds_token(default.url) else "",
     }
     return {name: value for name, value in settings.items() if value}
 
 
 def as_build_arguments(settings: dict[str, str]) -> dict[str, str]:
-    """With this machine's proxies, which Docker also keeps out of the history."""
+    """Return `settings` as build arguments, with this machine's proxies, which Docker also keeps out of the history."""
     names = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-    proxies = {name: os.environ[name] for name in names if os.environ.get(name)}
+    configured = {f"{scheme}_proxy": url for scheme, url in read_settings().proxies.items()}
+    proxies = configured | {name: os.environ[name] for name in names if os.environ.get(name)}
     packed = _MARK + base64.b64encode(zlib.compress(json.dumps(settings).encode())).decode()
     if len(packed) > _LONGEST_VARIABLE:
         hint = "Point SSL_CERT_FILE at a bundle with only the authorities that your index needs."

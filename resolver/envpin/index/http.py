@@ -1,135 +1,242 @@
-"""The few requests that envpin makes by itself, with the user's certificates and proxy."""
+"""Every request that envpin makes by itself: with the user's settings, retries and a deadline."""
 
 from __future__ import annotations
 
-import os
-import re
+import io
+import tempfile
 import threading
 import time
-import warnings
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import unquote
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import IO, TYPE_CHECKING, Any
 
+from envpin.index.faults import FetchError, StalledError, TooLargeError, reason, status_reason
 from envpin.index.model import Index
-from envpin.index.page import NOT_A_PAGE, files_on
 from envpin.index.settings import IndexSettings
-from envpin.index.urls import path_of, split_url
+from envpin.index.urls import host_of, path_of, public_url, split_url
+from envpin.util.log import debug
 
 if TYPE_CHECKING:
     import requests
-    from pypi_simple import DistributionPackage
-
-PROBE_SECONDS = 5.0
-_PASSING = (429, 500, 502, 503, 504)
-_MEANINGS = {401: " (it wants other credentials)", 403: " (access is refused)", 429: " (too many requests)"}
-_MEANINGS |= dict.fromkeys(range(500, 600), " (a server error)")
-
-
-class Page(NamedTuple):
-    """An index's answer about one package."""
-
-    files: Sequence[DistributionPackage] = ()
-    status: int = 0
-    """0 if there was no answer."""
-    fault: str = ""
-    """Why the answer says nothing of the package. Empty if it lists files, or says that there are none."""
-    signed_in: bool = False
-    from_bucket: bool = False
-    """Whether it is S3's 403 to a stranger, which a public bucket also gives for a page that it lacks."""
-
-
-def session(settings: IndexSettings, url: str) -> requests.Session:
-    import requests
-
-    variables = {**os.environ, **settings.variables}
-    client = requests.Session()
-    client.verify = variables.get("SSL_CERT_FILE") or True
-    client.cert = variables.get("SSL_CLIENT_CERT")
-    if proxy := settings.variables.get("HTTPS_PROXY") or settings.uv.get("https-proxy"):
-        client.proxies = {"http": proxy, "https": proxy}
-    parts = split_url(url)
-    if {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(settings.uv.get("allow-insecure-host", ())):
-        warnings.filterwarnings("ignore", "Unverified HTTPS request")
-        client.verify = False
-    return client
-
-
-def login_of(index: Index) -> tuple[str, str] | None:
-    """Return the user and password in an index's URL, or in the variables that uv reads for a named index."""
-    parts, stem = split_url(index.url), "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index.name.upper())
-    user = unquote(parts.username or "") or os.environ.get(f"{stem}_USERNAME", "")
-    password = unquote(parts.password or "") or os.environ.get(f"{stem}_PASSWORD", "")
-    return (user, password) if user or password else None
-
-
-def read_page(settings: IndexSettings, index: Index, name: str) -> Page:
-    """Ask an index for a package's files. A page of links is asked for all that it has."""
-    from pypi_simple import ACCEPT_ANY
-    from requests.adapters import HTTPAdapter
     from urllib3 import Retry
 
-    parts = split_url(index.url)
-    url = index.url if index.role == "links" else parts._replace(path=f"{parts.path.rstrip('/')}/{name}/").geturl()
-    retries = Retry(2, connect=0, status_forcelist=_PASSING, respect_retry_after_header=False, raise_on_status=False)
-    try:
-        with session(settings, url) as client:
-            client.mount(f"{parts.scheme}://", HTTPAdapter(max_retries=retries.new(backoff_factor=0.5)))
-            response = client.get(url, auth=login_of(index), headers={"Accept": ACCEPT_ANY}, timeout=(5, 30))
-    except (OSError, ValueError) as error:
-        return Page(fault=reason(str(error)))
-    status, signed_in = response.status_code, "Authorization" in (response.history or [response])[0].request.headers
-    if status in index.ignored_codes or (status in (404, 410) and index.role != "links"):
-        return Page(status=status)
-    if status != 200:
-        from_bucket = status == 403 and not signed_in and "<Code>AccessDenied</Code>" in response.text
-        return Page((), status, f"it answered HTTP {status}{_MEANINGS.get(status, '')}", signed_in, from_bucket)
-    try:
-        return Page(files_on(response, name), status)
-    except ValueError as error:
-        return Page((), status, str(error), signed_in)
+PROBE_SECONDS = 5.0
+BACKOFF_SECONDS = 0.25
+_PASSING = frozenset({408, 425, 429, 500, 502, 503, 504})
+_PIECE = 16 << 10
+"""A server that takes longer than the timeout for this many bytes has stalled."""
+_IN_MEMORY = 32 << 20
+_STALLS_PER_REQUEST, _STALLS_PER_HOST = 2, 3
 
 
-def probe(settings: IndexSettings, urls: Iterable[str]) -> dict[str, int | str]:
-    """Each URL's HTTP status, or why it gave none. Returns within `PROBE_SECONDS`, even if a name lookup hangs."""
-    answers: dict[str, int | str] = dict.fromkeys(urls, f"no answer in {PROBE_SECONDS:.0f} seconds")
+@dataclass
+class Reply:
+    """A server's whole answer. Leaving a `with` block discards the body."""
 
-    def ask(url: str) -> None:
-        answers[url] = _status(settings, url)
+    url: str
+    """Where the redirects ended."""
+    status: int
+    headers: Mapping[str, str]
+    signed_in: bool
+    body: IO[bytes]
 
-    threads = [threading.Thread(target=ask, args=(url,), daemon=True) for url in answers]
-    for thread in threads:
-        thread.start()
-    deadline = time.monotonic() + PROBE_SECONDS
-    for thread in threads:
-        thread.join(max(0.0, deadline - time.monotonic()))
-    return dict(answers)
+    def __enter__(self) -> Reply:
+        return self
 
-
-def _status(settings: IndexSettings, url: str) -> int | str:
-    if path := path_of(url):
-        return 200 if path.exists() else "no such directory"
-    if settings.offline:
-        return 200  # uv answers from its cache, or says that it cannot.
-    try:
-        with session(settings, url) as client, client.get(url, timeout=PROBE_SECONDS * 2, stream=True) as response:
-            return response.status_code
-    except (OSError, ValueError) as error:
-        return reason(str(error))
+    def __exit__(self, *_: object) -> None:
+        self.body.close()
 
 
-def reason(text: str) -> str:
-    """The cause of a network failure, from the text of uv, git or requests."""
-    causes = {
-        r"(?i)certificate|SSLError|tls handshake": "its certificate was not accepted",
-        r"(?i)proxy|tunnel": "the proxy did not connect to it",
-        r"(?i)resolve host|NameResolution|dns error|name or service|name resolution": "its name does not resolve",
-        r"(?i)connection refused|failed to connect|couldn't connect": "the connection was refused",
-        r"(?i)\b429 |too many requests|error: 429": "it answered HTTP 429 (too many requests)",
-        r"Content-Type|unexpected (JSON|HTML)": NOT_A_PAGE,
-        r"(?i)timed? ?out": "it timed out",
-        r"(?i)\b40[13]\b|authentication|permission denied|could not read username": "it refused the credentials",
-        r"(?i)\b404\b|not found|not appear to be a git": "it was not found",
-        r"\b5\d\d [A-Z]|error: 5\d\d": "it answered with a server error",
-    }
-    return next((cause for pattern, cause in causes.items() if re.search(pattern, text)), "the connection failed")
+class Client:
+    """One session, which threads may share. The login of each of `indexes` goes to its own host alone."""
+
+    def __init__(
+        self, settings: IndexSettings, indexes: Iterable[Index] = (), *, attempts: int = 3, max_wait: float = 10
+    ) -> None:
+        self.settings, self._indexes = settings, list(indexes)
+        self._attempts, self._max_wait = attempts, max_wait
+        self.received = 0
+        self.stopped = threading.Event()
+        """Set it to end every request."""
+        self._stalls: Counter[str] = Counter()
+
+    def login_for(self, url: str) -> tuple[str, str] | None:
+        """Return the login in a URL, or else that of an index on its server, by preference one that it lies below."""
+        server = split_url(public_url(url))[:2]
+        near = [index for index in self._indexes if split_url(public_url(index.url))[:2] == server]
+        near.sort(key=lambda index: not public_url(url).startswith(f"{public_url(index.url)}/"))
+        return next(filter(None, (index.login for index in (Index(url), *near))), None)
+
+    def download(self, url: str, limit: int, headers: Mapping[str, str] | None = None) -> Reply:
+        """Fetch a file, or a range of it, as it is stored. Raise FetchError unless the server sends it."""
+        reply = self.get(url, self.login_for(url), {"Accept-Encoding": "identity", **(headers or {})}, limit)
+        if reply.status not in ((200, 206) if headers else (200,)):
+            reply.body.close()
+            raise FetchError(status_reason(reply.status), reply.status)
+        return reply
+
+    def get(self, url: str, login: tuple[str, str] | None, headers: Mapping[str, str], limit: int) -> Reply:
+        """Return a server's answer, whatever its status. A `limit` of 0 bytes makes it a quick probe, without the body.
+
+        Retries are counted here and not in the adapter, so that a cut or stalled body draws on the same budget.
+        """
+        from urllib3 import Retry
+
+        retry = Retry(self._attempts - 1, status_forcelist=_PASSING, backoff_factor=BACKOFF_SECONDS)
+        host, stalls = host_of(url), 0
+        while not self.stopped.is_set():
+            if self._stalls[host] >= _STALLS_PER_HOST:
+                raise StalledError("it timed out on earlier requests")
+            debug("asking %s %s", url, headers.get("Range", ""))
+            try:
+                reply = _Transfer(self, limit).run(url, login, headers)
+            except StalledError:
+                stalls += 1
+                self._stalls[host] += bool(limit)
+                if not limit or not retry.total or stalls == _STALLS_PER_REQUEST:
+                    raise
+                retry = self._pause(retry)
+            except _BrokenError:
+                if not retry.total:
+                    raise
+                retry = self._pause(retry)
+            else:
+                self._stalls[host] = 0
+                if not retry.total or not retry.is_retry("GET", reply.status):
+                    return reply
+                with reply:
+                    retry = self._pause(retry, reply.headers.get("Retry-After", ""))
+        raise FetchError("interrupted")
+
+    def _pause(self, retry: Retry, retry_after: str = "") -> Retry:
+        from urllib3.exceptions import InvalidHeader
+
+        retry = retry.increment("GET")
+        seconds = retry.get_backoff_time()
+        with suppress(InvalidHeader, ValueError, OverflowError):
+            seconds = retry.parse_retry_after(retry_after)
+        debug("trying again in %.1f seconds", seconds := min(seconds, self._max_wait))
+        self.stopped.wait(seconds)
+        return retry
+
+    def probe(self, urls: Iterable[str]) -> dict[str, int | str]:
+        """Return each URL's HTTP status, or why it gave none within `PROBE_SECONDS`."""
+        distinct = list(dict.fromkeys(urls))
+        with ThreadPoolExecutor(len(distinct) or 1) as pool:
+            return dict(zip(distinct, pool.map(self._status, distinct), strict=True))
+
+    def _status(self, url: str) -> int | str:
+        if path := path_of(url):
+            return 200 if path.exists() else "no such directory"
+        if self.settings.offline:
+            return 200  # uv answers from its cache, or says that it cannot.
+        try:
+            with self.get(url, None, {}, 0) as reply:
+                return reply.status
+        except FetchError as error:
+            return str(error)
+
+    @cached_property
+    def session(self) -> requests.Session:
+        """Made on first use, since importing requests takes as long as a whole `resolve`."""
+        import requests
+
+        session, adapter = requests.Session(), requests.adapters.HTTPAdapter(pool_maxsize=64)
+        session.headers["User-Agent"] += " envpin"  # type: ignore[operator]
+        adapter.send = partial(_send, self.settings, adapter.send)  # type: ignore[method-assign]
+        session.mount("http://", adapter)
+        session.mount("https://", adapter)
+        return session
+
+
+def _send(settings: IndexSettings, send: Any, request: requests.PreparedRequest, **options: Any) -> Any:
+    """Apply the settings to each hop, so that a redirect inherits neither a host's trust nor its proxy."""
+    import warnings
+
+    from requests.utils import should_bypass_proxies
+
+    url = str(request.url)
+    if {split_url(url).hostname, host_of(url)} & {host.rpartition("://")[2].lower() for host in settings.trusted_hosts}:
+        warnings.filterwarnings("ignore", "Unverified HTTPS request")
+        options["verify"] = False
+    elif settings.ca_bundle:
+        options["verify"] = settings.ca_bundle
+    if settings.proxies:
+        bypass = should_bypass_proxies(url, settings.proxies.get("no"))
+        options["proxies"] = {} if bypass else {**options["proxies"], **settings.proxies}
+    return send(request, **{**options, "cert": settings.client_cert or None})
+
+
+class _BrokenError(FetchError):
+    """A connection failed in a way that may pass."""
+
+
+class _Transfer:
+    """One attempt at a request. A socket's timeout starts anew with each byte, so a thread does it and may be left."""
+
+    def __init__(self, client: Client, limit: int) -> None:
+        self._client, self._limit = client, limit
+        self._seconds = client.settings.timeout if limit else PROBE_SECONDS
+        self._response: requests.Response | None = None
+        self._advanced = False
+
+    def run(self, url: str, login: tuple[str, str] | None, headers: Mapping[str, str]) -> Reply:
+        from requests.exceptions import SSLError
+        from urllib3.exceptions import HTTPError
+
+        result: Future[Reply] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(self._exchange(url, login, headers))
+            except (SSLError, ValueError) as error:
+                result.set_exception(FetchError(reason(str(error))))
+            except (OSError, HTTPError) as error:
+                full = getattr(error, "errno", None) == 28
+                result.set_exception(FetchError("the disk is full") if full else _BrokenError(reason(str(error))))
+            except Exception as error:
+                result.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        deadline = time.monotonic() + self._seconds
+        while wait([result], min(0.25, self._seconds / 4)).not_done:
+            if self._advanced:
+                self._advanced, deadline = False, time.monotonic() + self._seconds
+            if self._client.stopped.is_set() or time.monotonic() > deadline:
+                with suppress(OSError, ValueError, RuntimeError):
+                    if self._response is not None:
+                        self._response.raw.shutdown()
+                raise StalledError(f"it timed out, with no answer in {self._seconds:g} seconds")
+        return result.result()
+
+    def _exchange(self, url: str, login: tuple[str, str] | None, headers: Mapping[str, str]) -> Reply:
+        auth: Any = login and (login[0].encode(), login[1].encode())
+        with self._client.session.get(url, auth=auth, headers=headers, stream=True, timeout=self._seconds * 2) as got:
+            self._response = got
+            signed_in = "Authorization" in (got.history or [got])[0].request.headers
+            length = got.raw.length_remaining
+            body = io.BytesIO() if length is not None and length <= _IN_MEMORY else tempfile.TemporaryFile()  # noqa: SIM115
+            try:
+                if self._limit:
+                    # Some servers call a .tar.gz gzip-encoded, and its hash is that of the packed bytes.
+                    self._copy(got, body, decode=headers.get("Accept-Encoding") != "identity")
+            except BaseException:
+                body.close()
+                raise
+            body.seek(0)
+            return Reply(got.url, got.status_code, got.headers, signed_in, body)
+
+    def _copy(self, response: requests.Response, body: IO[bytes], *, decode: bool) -> None:
+        size = 0
+        for piece in response.raw.stream(_PIECE, decode_content=decode):
+            self._advanced |= size % _PIECE + len(piece) >= _PIECE
+            self._client.received += len(piece)
+            size += body.write(piece)
+            if not response.ok and size >= _PIECE:
+                return
+            if response.ok and size > self._limit:
+                raise TooLargeError(f"the server sent more than {self._limit} bytes")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from envpin.index.availability import Listing
 from envpin.index.settings import read_settings
 from envpin.index.urls import public_url
 from envpin.lock import notes
@@ -17,7 +16,7 @@ from envpin.lock.choose import Chooser
 from envpin.lock.fingerprint import digest, recorded_flags
 from envpin.lock.loop import run_rounds
 from envpin.lock.request import LockRequest, drop_conda_strangers, drop_foreign_tags, first_wish, python_tiers
-from envpin.lock.sources import Sources, gather
+from envpin.lock.sources import Listing, Sources, gather
 from envpin.lock.state import Completed, LockContext, LockState
 from envpin.lock.uv_resolver import UvResolver
 from envpin.lockfile import store

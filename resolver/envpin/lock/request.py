@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envpin.index.availability import Listing
+from envpin.lock.sources import Listing
 from envpin.lockfile.model import Change
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Resolution, Target

@@ -4,49 +4,46 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from typing import NamedTuple, TypeVar
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envpin.index.http import Page, login_of, probe, read_page
+from envpin.index.indexes import IndexSet
+from envpin.index.listing import IndexFile
 from envpin.index.model import Index
 from envpin.index.settings import IndexSettings
-from envpin.index.urls import holds_token, path_of, public_url
+from envpin.index.urls import holds_token, path_of, public_url, without_credentials
 from envpin.matrix.store import Matrix
 from envpin.model import Build
+from envpin.model.spans import parse_version
 from envpin.project.model import Project
 from envpin.project.torch_index import TorchIndex, split_variant, torch_index
-from envpin.util.errors import OutsideError
+from envpin.util.cache import cached
 from envpin.util.variables import expand
 
+T = TypeVar("T")
+_KEPT_SECONDS = 24 * 3600
 PYTORCH = "pytorch"
 
 
-@dataclass
-class Sources:
-    settings: IndexSettings
+@dataclass(kw_only=True)
+class Sources(IndexSet):
+    """The indexes of one lock, with what the project and the matrix send to each."""
+
     matrix: Matrix
-    default: Index | None = None
     own_default: bool = False
     """Whether the project names the default index, and not the machine."""
-    no_index: bool = False
-    others: list[Index] = field(default_factory=list)
     on_this_disk: list[Index] = field(default_factory=list)
     """The machine's own wheel directories: a last resort, since no other machine has them."""
     torch: TorchIndex | None = None
     """PyTorch's index as the project or the user names it."""
     routes: dict[str, str] = field(default_factory=dict)
     """Package -> the index that the project sends it to."""
-    unreachable: dict[str, str] = field(default_factory=dict)
-    dropped: dict[str, str] = field(default_factory=dict)
-    """The extra indexes that could not be reached, each with the reason."""
-    declared: list[Index] = field(default_factory=list)
-    """Every index that the project or the machine names."""
-    _answered: set[str] = field(default_factory=set)
-    _pages: dict[tuple[str, str], Page] = field(default_factory=dict)
 
     def url_of(self, build: Build) -> str | None:
         """The index that a build must come from; None for the default."""
@@ -71,118 +68,14 @@ class Sources:
                 return index.url
         return None
 
-    def page(self, index: Index, name: str) -> Page:
-        """Return an index's answer about a package, asking only once."""
-        key = (index.url, "" if index.role == "links" else name)
-        if key not in self._pages:
-            self._pages[key] = read_page(self.settings, index, name)
-        return self._pages[key]
-
-    def named(self, url: str | None) -> Index:
-        """Return the index at `url`, or the default one, with the name and codes that its settings give it."""
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-        if url is None:
-            return self.default or Index(PYPI_SIMPLE_ENDPOINT, "default")
-        return next((index for index in self.declared if index.url == url), Index(url, "explicit"))
-
-    def failure_of(self, url: str, name: str) -> str | None:
-        """Return why an index does not serve a package's page, if it does not. A refused login is an error."""
-        if url not in self._answered and url not in self.unreachable:
-            page = f"{url.rstrip('/')}/{name}/"
-            answer = probe(self.settings, [page])[page]
-            if isinstance(answer, int) and answer != 404 and self._is_remote(url):
-                said = self.page(index := self.named(url), name)
-                if said.fault and (said.status in (200, 401) or (said.status == 403 and said.signed_in)):
-                    raise _no_answer(index, name, said)
-                answer = said.status or said.fault
-            if answer == 200:
-                self._answered.add(url)
-            else:
-                self.unreachable[url] = answer if isinstance(answer, str) else f"it answered HTTP {answer}"
-        return self.unreachable.get(url)
-
-    def _is_remote(self, url: str) -> bool:
-        return not (path_of(url) or self.settings.offline)
-
-    def drop_unreachable(self, allowed: bool) -> None:
-        """PyPI could answer for a private package's name, so going on without an index takes the user's word.
-
-        Even that does not cover an index with credentials, which is surely private.
-        """
-        answers = probe(self.settings, [index.url for index in self.others])
-        for index in list(self.others):
-            answer = answers[index.url]
-            if answer == 200:
-                self._answered.add(index.url)
-            if isinstance(answer, int) and (answer != 404 or index.role != "links"):
-                continue
-            why = answer if isinstance(answer, str) else f"it answered HTTP {answer}"
-            if (private := login_of(index) or holds_token(index.url)) or not allowed:
-                hint = "Check its address and the network" + (
-                    "." if private else ", or pass --pypi-only to go without."
-                )
-                raise OutsideError(f"cannot reach the index {public_url(index.url)}: {why}", hint)
-            self.others.remove(index)
-            self.dropped[index.url] = why
-
-    def require_answers(
-        self, names: Iterable[str], uv_gets_in: Callable[[Index, str], bool], *, missing: bool = False
-    ) -> None:
-        """Raise OutsideError unless each index with a say in these packages listed them, or said that it lacks them.
-
-        uv takes a refusal or a sign-in page for an index that lacks the package, and goes on to the next. `missing`
-        says that it found them nowhere. `uv_gets_in` is asked where uv may have a login that we lack, as in a keyring.
-        """
-        if self.settings.offline or not (self.others or missing):
-            return
-        with ThreadPoolExecutor(8) as pool:
-            asked = [one for found in pool.map(partial(self._ask, missing), sorted(set(names))) for one in found]
-        for index, name, page in asked:
-            is_public = index.url in self._answered or any(
-                url == index.url and other.files for (url, _), other in self._pages.items()
-            )
-            if not page.fault or (page.from_bucket and is_public):
-                continue
-            if page.status not in (401, 403) or not uv_gets_in(index, name):
-                raise _no_answer(index, name, page)
-            self._pages[index.url, "" if index.role == "links" else name] = Page(status=page.status)
-
-    def _ask(self, missing: bool, name: str) -> list[tuple[Index, str, Page]]:
-        """Ask the indexes in uv's order, and no further than it would, lest a private name reach a public one."""
-        asked, found = [], missing
-        for index in self.others:
-            page = self.page(index, name) if self._is_remote(index.url) else Page()
-            asked.append((index, name, page))
-            if page.files and index.role == "first" and all(other.role != "extra" for other in self.others):
-                return asked
-            found |= any(canonicalize_name(file.project or "") == name for file in page.files)
-        if found and not self.no_index and self._is_remote((default := self.named(None)).url):
-            asked.append((default, name, self.page(default, name)))
-        return asked
-
-    @property
-    def hold_tokens(self) -> bool:
-        return any(holds_token(index.url) for index in (*self.declared, *filter(None, [self.default])))
-
-
-def _no_answer(index: Index, name: str, page: Page) -> OutsideError:
-    hint = "Check its address and the network, and run again."
-    if page.status in (200, 401, 403):
-        hint = "Renew its credentials, in its URL or in ~/.netrc."
-        hint += " If 403 is how it lacks a package, give it uv's ignore-error-codes = [403]." * (page.status == 403)
-    elif page.status == 429:
-        hint = "Wait a while, and run again."
-    return OutsideError(f"the index {public_url(index.url)} did not say whether it has {name}: {page.fault}", hint)
-
 
 def gather(project: Project, settings: IndexSettings, matrix: Matrix) -> Sources:
-    sources = Sources(settings, matrix, no_index=project.no_index or settings.no_index)
+    sources = Sources(settings=settings, matrix=matrix, no_index=project.no_index or settings.no_index)
     routed = [Index(one.index, "explicit") for one in project.dependencies if one.index]
     named = [*routed, *(index for index in project.indexes if index.role != "explicit")]
     machine = [*filter(None, [settings.default]), *settings.indexes]
     sources.declared = [*project.indexes, *machine]
-    torch = _torch_indexes([index.url for index in (*named, *machine)], settings, matrix)
+    torch = _torch_indexes([index.url for index in (*named, *machine)], sources)
     sources.torch = min(torch.values(), key=lambda index: index.variant in ("", "cpu"), default=None)
     sources.routes = {one.name: one.index for one in project.dependencies if one.index and one.index not in torch}
     defaults = [index for index in (*reversed(named), *machine) if index.role == "default" and index.url not in torch]
@@ -201,9 +94,9 @@ def gather(project: Project, settings: IndexSettings, matrix: Matrix) -> Sources
     return sources
 
 
-def _torch_indexes(urls: list[str], settings: IndexSettings, matrix: Matrix) -> dict[str, TorchIndex]:
+def _torch_indexes(urls: list[str], sources: Sources) -> dict[str, TorchIndex]:
     """Those that are PyTorch's: by name, or because they end in a variant and have a page for torch."""
-    own = public_url(matrix.index_url(PYTORCH) or "")
+    own = public_url(sources.matrix.index_url(PYTORCH) or "")
     found: dict[str, TorchIndex] = {}
     doubtful: dict[str, tuple[str, TorchIndex]] = {}
     for url in urls:
@@ -212,7 +105,81 @@ def _torch_indexes(urls: list[str], settings: IndexSettings, matrix: Matrix) -> 
             found[url] = index
         elif shape:
             doubtful[f"{url.rstrip('/')}/torch/"] = url, shape
-    for url, shape in (doubtful[page] for page, answer in probe(settings, doubtful).items() if answer == 200):
-        if path_of(url) or settings.offline or read_page(settings, Index(url), "torch").files:
+    for url, shape in (doubtful[page] for page, answer in sources.client.probe(doubtful).items() if answer == 200):
+        if path_of(url) or sources.settings.offline or sources.page(sources.named(url), "torch").files:
             found[url] = shape
     return {url: found[url] for url in urls if url in found}
+
+
+class Availability(NamedTuple):
+    """What an index has for a requirement."""
+
+    known: bool = True
+    """False if the index has no package of that name."""
+    released: bool = True
+    """False if it has no release in that range."""
+    pythons: Sequence[str] = ()
+    """Those with a wheel on the platform. Empty if there is only source, or if the index did not answer."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What the default index has for one platform, up to a date. uv shows only the files that fit one Python."""
+
+    sources: Sources
+    platform: str
+    as_of: str = ""
+
+    def offers(self, requirements: Sequence[Requirement]) -> list[Availability]:
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(self.offer, requirements))
+
+    def offer(self, requirement: Requirement) -> Availability:
+        pythons = self.sources.matrix.pythons
+
+        def look() -> tuple[bool, bool, list[str]] | None:
+            if (files := self.files(requirement.name)) is None:
+                return None
+            fitting = [file for file in files if self._fits(file, requirement.specifier)]
+            served = [python for python in pythons if any(file.installs_on(self.platform, python) for file in fitting)]
+            return bool(files), bool(fitting), list(map(str, served))
+
+        question = (requirement.name, str(requirement.specifier), self.platform, self.as_of, *map(str, pythons))
+        found = self._cached(question, look, keep=lambda answer: answer and answer[1])
+        return Availability(*found or ())
+
+    def source_archive(self, name: str, version: str) -> tuple[str, str] | None:
+        """Return a source archive's URL and SHA-256, from an extra index or a page of links if one has it."""
+
+        def look() -> tuple[str, str] | None:
+            found = _source_among(self.files(name) or (), name, version)
+            return found if not found or holds_token(found[0]) else (without_credentials(found[0]), found[1])
+
+        elsewhere = self.source_elsewhere(name, version)
+        return elsewhere or self._cached((name, version), look, keep=lambda found: found and not holds_token(found[0]))
+
+    def source_elsewhere(self, name: str, version: str) -> tuple[str, str] | None:
+        """As `source_archive`, for the places other than the default index."""
+        usable = (index for index in self.sources.others if path_of(index.url) or not self.sources.settings.offline)
+        return _source_among((file for index in usable for file in self.sources.page(index, name).files), name, version)
+
+    def files(self, name: str, index: str | None = None) -> list[IndexFile] | None:
+        return self.sources.files(name, index)
+
+    def _cached(self, question: object, look: Callable[[], T], keep: Callable[[T], object]) -> T:
+        max_age = float("inf") if self.sources.settings.offline else _KEPT_SECONDS
+        return cached(
+            "listings-2", (public_url(self.sources.named(None).url), question), look, max_age=max_age, keep=keep
+        )
+
+    def _fits(self, file: IndexFile, specifier: SpecifierSet) -> bool:
+        if self.as_of and file.uploaded > self.as_of:
+            return False
+        if file.yanked and not any(clause.operator.startswith("==") for clause in specifier):
+            return False
+        return specifier.contains(file.version, prereleases=bool(specifier.prereleases))
+
+
+def _source_among(files: Iterable[IndexFile], name: str, version: str) -> tuple[str, str] | None:
+    own = (file for file in files if not file.wheel and (file.project, file.version) == (name, parse_version(version)))
+    return next(((file.url, file.sha256) for file in own), None)

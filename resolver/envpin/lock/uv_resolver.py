@@ -12,9 +12,9 @@ from functools import partial
 from packaging.requirements import Requirement
 
 from envpin.host import interpreters
-from envpin.index.availability import Listing
 from envpin.index.model import Index
 from envpin.index.urls import holds_token, is_url, path_of, public_url, without_credentials
+from envpin.lock.sources import Listing
 from envpin.lockfile.model import LockedPackage
 from envpin.lockfile.pylock import parse_package
 from envpin.matrix import build_tools

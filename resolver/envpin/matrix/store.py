@@ -61,6 +61,12 @@ def _base() -> Path:
     return own
 
 
+def overlay_paths(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """Return the overlays of ENVPIN_MATRIX, then the given ones."""
+    named = [*os.environ.get("ENVPIN_MATRIX", "").split(os.pathsep), *given]
+    return [Path(overlay).expanduser() for overlay in named if overlay]
+
+
 class Matrix:
     def __init__(self, layers: Sequence[Path]) -> None:
         self.layers = tuple(map(Path, layers))
@@ -74,8 +80,7 @@ class Matrix:
     @classmethod
     def load(cls, overlays: Iterable[str | os.PathLike[str]] = ()) -> Matrix:
         """The base matrix under the overlays of ENVPIN_MATRIX, then under `overlays`."""
-        named = [*filter(None, os.environ.get("ENVPIN_MATRIX", "").split(os.pathsep)), *overlays]
-        return cls([_base(), *(Path(overlay).expanduser() for overlay in named)])
+        return cls([_base(), *overlay_paths(overlays)])
 
     def files(self, directory: str) -> list[Path]:
         """The paths of a directory's TOML files, layer by layer."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from envpin.index.http import reason
+from envpin.index.faults import reason
 from envpin.index.urls import host_of, without_credentials
 from envpin.project.model import Link
 from envpin.util.errors import InputError, OutsideError

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from packaging.tags import compatible_tags, cpython_tags
-from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from envpin.host import interpreters
 from envpin.images.smoke import SmokeOptions, smoke_venv
-from envpin.index.availability import Listing
 from envpin.index.settings import read_settings
 from envpin.lock.sources import PYTORCH, gather
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion
 from envpin.model.evidence import ANY_ARCH, Record, split_key
-from envpin.model.spans import within
 from envpin.project.model import Project
 from envpin.runs.causes import blame
 from envpin.runs.result import parse_result
@@ -56,20 +53,14 @@ class Bench:
         return False if counts and cause == failure.cause else None
 
     def releases(self, name: str) -> list[Version]:
-        """Those on the index with a wheel for this Python and platform, oldest first."""
-        files = Listing(self._sources, self._failure.platform).files(name)
+        """Return the releases on the index with a wheel for this Python and platform, oldest first."""
+        files = self._sources.files(name)
         if files is None:
             raise OutsideError(f"the index did not list the releases of {name}", "Check the network and run again.")
-        python = PartialVersion.parse(self._failure.python).parts
-        usable = {*cpython_tags(python), *compatible_tags(python)}
-        found = set()
-        for file in files:
-            with suppress(ValueError):
-                _, version, _, tags = parse_wheel_filename(file.filename)
-                allowed = within(Version(f"{self._failure.python}.99"), file.requires_python or "")
-                if allowed and tags & usable and not (file.is_yanked or version.is_prerelease):
-                    found.add(version)
-        return sorted(found)
+        python = PartialVersion.parse(self._failure.python)
+        usable = {*cpython_tags(python.parts[:2]), *compatible_tags(python.parts[:2])}
+        wheels = (file for file in files if file.wheel and file.wheel.tags & usable and file.allows(python))
+        return sorted({file.version for file in wheels if not (file.yanked or file.version.is_prerelease)})
 
     def _pip(self, verb: str, pins: Mapping[str, str]) -> process.UvOutput:
         lines = "".join(f"{name}=={version}\n" for name, version in pins.items())

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from envpin.index.http import reason, session
+from envpin.index.faults import FetchError, TooLargeError
+from envpin.index.http import Client
 from envpin.index.settings import read_settings
 from envpin.index.urls import path_of
 from envpin.util.errors import InputError, OutsideError
@@ -22,7 +23,7 @@ _WHAT = "Name a directory, or a .zip, .tar.gz or .whl file, that holds matrix.to
 
 
 def read_source(source: str, sha256: str = "") -> dict[PurePosixPath, bytes]:
-    """The TOML files under the directory that holds `matrix.toml` and `cuda.toml`, by their paths below it."""
+    """Return the TOML files under the directory that holds `matrix.toml` and `cuda.toml`, by their paths below it."""
     remote = source.lower().startswith(("http://", "https://"))
     path = Path(source) if remote else (source.startswith("file:") and path_of(source)) or Path(source).expanduser()
     if not remote and path.is_dir():
@@ -54,18 +55,13 @@ def _limited(stream: IO[bytes], limit: int, source: object) -> bytes:
 
 
 def _download(url: str) -> bytes:
-    data = bytearray()
     try:
-        with session(read_settings(), url) as client, client.get(url, timeout=(10, 60), stream=True) as response:
-            if response.status_code != 200:
-                raise OutsideError(f"{url} answered {response.status_code} {response.reason}", "Check the address.")
-            for block in response.iter_content(1 << 20):
-                data += block
-                if len(data) > MAX_BYTES:
-                    raise InputError(f"{url} is over {MAX_BYTES // 1_000_000} MB", _WHAT)
-    except (OSError, ValueError) as error:
-        raise OutsideError(f"cannot fetch {url}: {reason(str(error))}", "Check the address and the network.") from None
-    return bytes(data)
+        with Client(read_settings()).download(url, MAX_BYTES) as reply:
+            return reply.body.read()
+    except TooLargeError:
+        raise InputError(f"{url} is over {MAX_BYTES // 1_000_000} MB", _WHAT) from None
+    except FetchError as error:
+        raise OutsideError(f"cannot fetch {url}: {error}", error.hint) from None
 
 
 def _in_directory(directory: Path) -> Iterator[tuple[str, IO[bytes]]]:
@@ -77,7 +73,7 @@ def _in_directory(directory: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _in_archive(data: bytes) -> Iterator[tuple[str, IO[bytes]]]:
-    """Only plain files: links and devices are passed over."""
+    """Yield the plain TOML files: links and devices are passed over."""
     if data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as zipped:
             yield from ((name, zipped.open(name)) for name in zipped.namelist() if name.endswith(".toml"))

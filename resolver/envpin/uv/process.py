@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from envpin.index.http import reason
+from envpin.index.faults import WRONG_FILE, reason
 from envpin.index.settings import IndexSettings
 from envpin.index.urls import without_credentials
 from envpin.util import toml_text
@@ -33,7 +33,6 @@ _NETWORK = re.compile(
     r"Failed to download `|Git operation failed|Failed to read `--find-links`|returned a 403|"
     r"Unsupported `Content-Type`|Received some unexpected (?:JSON|HTML)"
 )
-WRONG_FILE = "It may have been a sign-in or an error page. Run again; if it stays so, do not trust that index."
 _URL = re.compile(r"https?://[^\s`'\")>]+")
 
 

@@ -1,10 +1,9 @@
-"""Members of a wheel or an sdist on an index. What was learnt from one is kept on disk, which makes a run resumable."""
+"""Read the members of a wheel or an sdist without downloading more than they need."""
 
 from __future__ import annotations
 
-import gzip
 import hashlib
-import json
+import io
 import re
 import struct
 import tarfile
@@ -12,32 +11,31 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from fnmatch import translate
 from functools import cached_property
-from typing import IO, Any, TypeVar, cast
+from typing import IO, TypeVar, cast
 
-from isal import isal_zlib
+from packaging.utils import canonicalize_name
 
-from envpin.harvest.listing import File
-from envpin.index.remote import Client, FetchError, RemoteFile
+from envpin.index.faults import FetchError
+from envpin.index.http import Client
+from envpin.index.listing import IndexFile
+from envpin.index.metadata import CoreMetadata, parse_metadata
+from envpin.index.remote import RemoteFile
+from envpin.util.cache import cached
 from envpin.util.errors import CorruptError
-from envpin.util.files import write_atomic
-from envpin.util.paths import cache_dir
+
+try:
+    from isal import isal_zlib as fast_zlib
+except ImportError:
+    import zlib as fast_zlib  # type: ignore[no-redef]
 
 T = TypeVar("T")
 
-UNREADABLE: tuple[type[Exception], ...] = (
-    FetchError,
-    CorruptError,
-    EOFError,
-    tarfile.TarError,
-    zlib.error,
-    cast(type[Exception], isal_zlib.error),
-)
+UNREADABLE = (FetchError, CorruptError, EOFError, cast(type[Exception], fast_zlib.error))
 """What a bad server or a bad file can raise."""
 
-_CACHE = "harvest-v1"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _PIECE = 1 << 20
 _MAX_TEXT = 8 << 20
@@ -47,15 +45,15 @@ _CHEAP_SDIST = 40 << 20
 
 
 def matcher(globs: Sequence[str]) -> Callable[[str], object]:
-    """A glob also finds a member under `NAME.data/platlib/`, which is installed beside the others."""
+    """Return a test for member names. It also looks under `NAME.data/platlib/`, which is installed with the rest."""
     patterns = "|".join(map(translate, globs)) or "(?!)"
     return re.compile(rf"(?:[^/]+\.data/(?:pure|plat)lib/)?(?:{patterns})").match
 
 
 class Archive:
-    """Nothing is fetched until a question misses the cache."""
+    """A file on an index. What is learnt from it is cached, and nothing is fetched until a question misses."""
 
-    def __init__(self, client: Client, file: File) -> None:
+    def __init__(self, client: Client, file: IndexFile) -> None:
         self.file = file
         self._client = client
         self._remote: RemoteFile | None = None
@@ -68,18 +66,12 @@ class Archive:
             self._remote.close()
 
     def remember(self, question: object, answer: Callable[[], T]) -> T:
-        """`answer()`, which must survive JSON, computed once for these bytes."""
+        """Return `answer()`, which must be plain data, computed once for these bytes."""
         identity = self.file.sha256 or (self.file.url.partition("?")[0], self._open().size, self.file.uploaded)
-        key = hashlib.sha256(json.dumps([identity, question]).encode()).hexdigest()
-        path = cache_dir() / _CACHE / key[:2] / f"{key[2:34]}.json.gz"
-        with suppress(OSError, EOFError, ValueError, zlib.error):
-            return cast(T, json.loads(gzip.decompress(path.read_bytes())))
-        value = answer()
-        write_atomic(path, gzip.compress(json.dumps(value).encode(), 1), durable=False)
-        return value
+        return cached("archives-2", (identity, question), answer, keep=lambda _: True)
 
     def find(self, globs: Sequence[str]) -> dict[str, int]:
-        """The members that match, with their compressed sizes."""
+        """Return the members that match, with their compressed sizes."""
 
         def look() -> dict[str, int]:
             wanted = matcher(globs)
@@ -88,12 +80,24 @@ class Archive:
         return self.remember(["find", globs], look) if globs else {}
 
     def texts(self, globs: Sequence[str]) -> dict[str, str]:
-        """Small members by name. An sdist's names lose their top directory."""
-        read = self._sdist_texts if self.file.platform == "source" else self._wheel_texts
+        """Return small members by name. An sdist's names lose their top directory."""
+        read = self._wheel_texts if self.file.wheel else self._sdist_texts
         return self.remember(["texts", globs], lambda: read(globs)) if globs else {}
 
+    def metadata(self) -> CoreMetadata:
+        """Return its own metadata. A package that it vendors may bring more."""
+        if self.file.wheel:
+            own = [text for name, text in self.texts(["*.dist-info/METADATA"]).items() if name.count("/") == 1]
+            if not own:
+                raise CorruptError("it has no METADATA")
+            return parse_metadata(own[0])
+        texts = self.texts(["PKG-INFO", "*.egg-info/requires.txt"])
+        eggs = {canonicalize_name(name.rpartition(".egg-info")[0].rpartition("/")[2]): name for name in reversed(texts)}
+        requires_txt = next((texts[name] for egg, name in eggs.items() if egg == self.file.project), "")
+        return parse_metadata(texts.get("PKG-INFO", ""), requires_txt)
+
     def search(self, member: str, pattern: str) -> list[str] | None:
-        """The first match in a member, then its groups. The rest of the member is never fetched."""
+        """Return the first match in a member, then its groups. The rest of the member is never fetched."""
 
         def look() -> list[str] | None:
             compiled, tail = re.compile(pattern.encode()), b""
@@ -111,7 +115,7 @@ class Archive:
 
     @contextmanager
     def extracted(self, member: str) -> Iterator[IO[bytes]]:
-        """A member in a temporary file, since the tables of a library are at both of its ends."""
+        """Give a member in a temporary file, since the tables of a library are at both of its ends."""
         with tempfile.TemporaryFile() as copy:
             copy.writelines(self._pieces(member))
             copy.seek(0)
@@ -136,7 +140,7 @@ class Archive:
             raise CorruptError(f"{member} is compressed in a way that wheels do not use")
         size = checksum = 0
         for piece in self._inflate(info):
-            size, checksum = size + len(piece), isal_zlib.crc32(piece, checksum)
+            size, checksum = size + len(piece), fast_zlib.crc32(piece, checksum)
             if size > info.file_size:
                 break
             yield piece
@@ -144,7 +148,7 @@ class Archive:
             raise CorruptError(f"{member} does not match its checksum")
 
     def _inflate(self, info: zipfile.ZipInfo) -> Iterator[bytes]:
-        """What `ZipFile.open` does, with a faster inflater and without fetching past the member."""
+        """Do what `ZipFile.open` does, with a faster inflater and without fetching past the member."""
         remote = self._open()
         remote.seek(info.header_offset)
         header = remote.read(_LOCAL_HEADER.size)
@@ -154,7 +158,7 @@ class Archive:
         if info.compress_type == zipfile.ZIP_STORED:
             yield from remote.chunks(start, info.compress_size)
             return
-        inflater = isal_zlib.decompressobj(-zlib.MAX_WBITS)
+        inflater = fast_zlib.decompressobj(-zlib.MAX_WBITS)
         for chunk in remote.chunks(start, info.compress_size):
             for offset in range(0, len(chunk), _PIECE // 4):
                 pending = chunk[offset : offset + _PIECE // 4]
@@ -172,24 +176,32 @@ class Archive:
         return {name: self._text(name) for name in filter(matcher(globs), self._zip.namelist())}
 
     def _sdist_texts(self, globs: Sequence[str]) -> dict[str, str]:
-        wanted, texts = matcher(globs), {}
-        if self.file.name.endswith(".zip"):
-            names = {name.partition("/")[2]: name for name in self._zip.namelist()}
-            return {short: self._text(name) for short, name in names.items() if wanted(short)}
-        remote = self._open()
+        remote, wanted = self._open(), matcher(globs)
         if remote.size > _CHEAP_SDIST:
             return {}
-        with tempfile.TemporaryFile() as copy:
-            digest = hashlib.sha256()
-            for chunk in remote.chunks(0, remote.size):
-                digest.update(chunk)
-                copy.write(chunk)
-            if self.file.sha256 not in ("", digest.hexdigest()):
-                raise CorruptError("it does not have the hash that the index states")
-            copy.seek(0)
-            with tarfile.open(fileobj=copy, mode="r|gz", bufsize=1 << 16) as tar:
-                for entry in tar:
-                    name = entry.name.removeprefix("./").partition("/")[2]
-                    if entry.isfile() and entry.size <= _MAX_TEXT and wanted(name):
-                        texts[name] = cast(Any, tar.extractfile(entry)).read().decode(errors="replace")
-        return texts
+        data = b"".join(remote.chunks(0, remote.size))
+        if self.file.sha256 not in ("", hashlib.sha256(data).hexdigest()):
+            raise CorruptError("it does not have the hash that the index states")
+        members = sdist_members(io.BytesIO(data), wanted)
+        return {name: content.decode(errors="replace") for name, content in members if wanted(name)}
+
+
+def sdist_members(stream: IO[bytes], wanted: Callable[[str], object]) -> Iterator[tuple[str, bytes]]:
+    """Yield each name in a source archive, without the top directory, and the start of the content if it is wanted."""
+
+    def short(name: str) -> str:
+        return name.removeprefix("./").partition("/")[2]
+
+    try:
+        if zipfile.is_zipfile(stream):
+            with zipfile.ZipFile(stream) as zipped:
+                for name in zipped.namelist():
+                    yield short(name), zipped.open(name).read(_MAX_TEXT) if wanted(short(name)) else b""
+            return
+        stream.seek(0)
+        with tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 16) as tarred:
+            for member in filter(tarfile.TarInfo.isfile, tarred):
+                content = tarred.extractfile(member) if wanted(short(member.name)) else None
+                yield short(member.name), content.read(_MAX_TEXT) if content else b""
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
+        raise CorruptError("it is truncated, or not a source archive") from None
