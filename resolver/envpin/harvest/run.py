@@ -62,7 +62,7 @@ class _PackageRun:
 
 
 class Harvest:
-    """A harvest of `names`, or of all in `harvest.toml`, into the last of `layers`. `url` is None for the user's index."""
+    """A harvest of `names`, or of all packages, from `url`, or the user's index, into the last of `layers`."""
 
     def __init__(self, layers: Sequence[Path], names: Sequence[str], url: str | None, options: HarvestOptions) -> None:
         self.directory, self._options, self._whole = layers[-1], options, not names

@@ -6,9 +6,7 @@ import re
 
 NOT_A_PAGE = "the answer is not a page of a package index, but perhaps a sign-in page"
 WRONG_FILE = "It may have been a sign-in or an error page. Run again; if it stays so, do not trust that index."
-SLOW_SERVER = (
-    "Check the network and run again. For a server that is slow to start, set UV_HTTP_TIMEOUT to more seconds."
-)
+SLOW_SERVER = "Check the network and run again. If the server is only slow, set UV_HTTP_TIMEOUT to more seconds."
 
 _MEANINGS = {401: " (it wants other credentials)", 403: " (access is refused)", 429: " (too many requests)"}
 _MEANINGS |= dict.fromkeys(range(500, 600), " (a server error)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import tempfile
 import threading
@@ -182,7 +183,7 @@ class _Transfer:
         self._client, self._limit = client, limit
         self._seconds = client.settings.timeout if limit else PROBE_SECONDS
         self._response: requests.Response | None = None
-        self._advanced = False
+        self._advanced = self._abandoned = False
 
     def run(self, url: str, login: tuple[str, str] | None, headers: Mapping[str, str]) -> Reply:
         from requests.exceptions import SSLError
@@ -196,7 +197,7 @@ class _Transfer:
             except (SSLError, ValueError) as error:
                 result.set_exception(FetchError(reason(str(error))))
             except (OSError, HTTPError) as error:
-                full = getattr(error, "errno", None) == 28
+                full = getattr(error, "errno", None) == errno.ENOSPC
                 result.set_exception(FetchError("the disk is full") if full else _BrokenError(reason(str(error))))
             except Exception as error:
                 result.set_exception(error)
@@ -207,10 +208,11 @@ class _Transfer:
             if self._advanced:
                 self._advanced, deadline = False, time.monotonic() + self._seconds
             if self._client.stopped.is_set() or time.monotonic() > deadline:
+                self._abandoned = True
                 with suppress(OSError, ValueError, RuntimeError):
                     if self._response is not None:
                         self._response.raw.shutdown()
-                raise StalledError(f"it timed out, with no answer in {self._seconds:g} seconds")
+                raise StalledError(f"it timed out, with next to no answer in {self._seconds:g} seconds")
         return result.result()
 
     def _exchange(self, url: str, login: tuple[str, str] | None, headers: Mapping[str, str]) -> Reply:
@@ -236,7 +238,7 @@ class _Transfer:
             self._advanced |= size % _PIECE + len(piece) >= _PIECE
             self._client.received += len(piece)
             size += body.write(piece)
-            if not response.ok and size >= _PIECE:
+            if self._abandoned or (not response.ok and size >= _PIECE):
                 return
             if response.ok and size > self._limit:
                 raise TooLargeError(f"the server sent more than {self._limit} bytes")

@@ -86,7 +86,7 @@ class IndexSettings:
 
 def read_settings() -> IndexSettings:
     """Read the environment, then uv's files, then pip's. The first to name a default index sets it."""
-    settings, here = IndexSettings(offline=_is_set("UV_OFFLINE")), Path.cwd()
+    settings, here = IndexSettings(offline=_is_set("UV_OFFLINE"), timeout=TIMEOUT_SECONDS), Path.cwd()
     named = [
         _named_index(word, role, variable)
         for variable, role in _EXTRA_VARIABLES.items()

@@ -18,6 +18,7 @@ from envpin.util import toml_text
 from envpin.util.errors import OutsideError
 from envpin.util.process import running
 from envpin.util.redact import redact
+from envpin.uv.watchdog import watched
 
 Progress = Callable[[str], None]
 _DROPPED = re.compile(
@@ -82,16 +83,19 @@ class Uv:
         if cache := environment.get("UV_CACHE_DIR"):
             environment["UV_CACHE_DIR"] = os.path.abspath(cache)
         lines = []
-        with running(
-            [find_uv_bin(), *arguments, "--config-file", settings, "--color", "never", "--no-progress"],
-            cwd=self.folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as process:
+        with (
+            running(
+                [find_uv_bin(), *arguments, "--config-file", settings, "--color", "never", "--no-progress"],
+                cwd=self.folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+            ) as process,
+            watched(process, 2 * self.settings.timeout),
+        ):
             if meanwhile:
                 meanwhile()
             for line in process.stdout or ():

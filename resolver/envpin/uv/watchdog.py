@@ -13,8 +13,8 @@ from envpin.index.faults import SLOW_SERVER
 from envpin.util.errors import OutsideError
 
 _LOOKS = 10
-# Less work than this in all those looks is no progress. A download is written to the cache as it comes.
-_CPU_SECONDS, _WRITTEN_BYTES = 0.1, 16 << 10
+# Less work than this in all those looks is no progress. uv writes a download to its cache a megabyte at a time.
+_CPU_SECONDS, _WRITTEN_BYTES = 0.05, 16 << 10
 
 
 @contextmanager
