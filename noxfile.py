@@ -1,18 +1,42 @@
-"""Run with `uv run nox`. Arguments after `--` go to the session's command.
+"""Run with `nox`, from the `dev` extra. Arguments after `--` go to the session's command.
 
-uv run nox -l                                  tonight's cells
-uv run nox -s "cell(torch-2.7.1_py3.12)"       one cell, planned or not
-uv run nox -t nightly -- --runner venv         all of them, without Docker
+nox -s lint types quick                 what to run before a commit
+nox -l                                  tonight's cells
+nox -s "cell(torch-2.7.1_py3.12)"       one cell, planned or not
+nox -t nightly -- --runner venv         all of them, without Docker
 """
 
+import os
 import sys
+import sysconfig
 
 import nox
 
 from envpin.runs.sessions import session_cells
 
 nox.options.default_venv_backend = "none"
+QUICK = ("model", "compat", "project", "snapshots", "uv", "test_api.py", "test_redact.py")
 CELLS = [nox.param(name, id=name, tags=tags) for name, tags in session_cells(sys.argv[1:]).items()]
+
+
+@nox.session(default=False)
+def lint(session: nox.Session) -> None:
+    """Check style, formatting and the order of the layers."""
+    session.run(sys.executable, "-m", "ruff", "check", ".")
+    session.run(sys.executable, "-m", "ruff", "format", "--check", ".")
+    session.run(os.path.join(sysconfig.get_path("scripts"), "lint-imports"))
+
+
+@nox.session(default=False)
+def types(session: nox.Session) -> None:
+    """Check the types of the source."""
+    session.run(sys.executable, "-m", "mypy", "--strict")
+
+
+@nox.session(default=False)
+def quick(session: nox.Session) -> None:
+    """Run the tests that take under a minute together."""
+    session.run(sys.executable, "-m", "pytest", *(f"tests/{name}" for name in QUICK), *session.posargs)
 
 
 @nox.session

@@ -1,11 +1,27 @@
 import json
 import os
 import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 from envpin.cli.main import main
+
+
+# These read /proc or ELF files, or build for Linux.
+_LINUX_ONLY = ("host/*", "images/*", "runs/*", "test_examples.py")
+# And these run POSIX programs, make links, or compare text that holds a path.
+_POSIX_ONLY = (
+    *_LINUX_ONLY,
+    "snapshots/*",
+    *(f"lock/test_{name}.py" for name in ("build_scripts", "indexes", "links", "secrets", "sync")),
+)
+
+
+def pytest_ignore_collect(collection_path):
+    patterns = () if sys.platform == "linux" else _POSIX_ONLY if sys.platform == "win32" else _LINUX_ONLY
+    return any(collection_path.match(f"tests/{pattern}") for pattern in patterns) or None
 
 
 def pytest_collection_modifyitems(items):

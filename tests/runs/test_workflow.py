@@ -43,6 +43,12 @@ def test_it_passes_actionlint(workflow):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.skipif(not ACTIONLINT, reason="needs actionlint; .ci/tools installs it")
+@pytest.mark.parametrize("name", ["ci.yml", "release.yml"])
+def test_the_repositorys_other_workflows_pass_it_too(name):
+    test_it_passes_actionlint(OWN.with_name(name))
+
+
 def test_only_the_last_job_can_write_and_no_pull_request_starts_it(workflow):
     document = yaml.safe_load(workflow.read_text())
     jobs = document["jobs"]
