@@ -42,7 +42,7 @@ jobs:
       - name: Install envpin
         run: |
           uv venv --python 3.12 "$RUNNER_TEMP/envpin"
-          uv pip install --python "$RUNNER_TEMP/envpin" --editable .
+          uv pip install --python "$RUNNER_TEMP/envpin" --editable . nox
           echo "$RUNNER_TEMP/envpin/bin" >> "$GITHUB_PATH"
       - name: Harvest
         # Exit 3 means that some files could not be read. Their old rows are kept.
@@ -84,7 +84,7 @@ jobs:
       - name: Install envpin
         run: |
           uv venv --python 3.12 "$RUNNER_TEMP/envpin"
-          uv pip install --python "$RUNNER_TEMP/envpin" --editable .
+          uv pip install --python "$RUNNER_TEMP/envpin" --editable . nox
           echo "$RUNNER_TEMP/envpin/bin" >> "$GITHUB_PATH"
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -122,7 +122,7 @@ jobs:
       - name: Install envpin
         run: |
           uv venv --python 3.12 "$RUNNER_TEMP/envpin"
-          uv pip install --python "$RUNNER_TEMP/envpin" --editable .
+          uv pip install --python "$RUNNER_TEMP/envpin" --editable . nox
           echo "$RUNNER_TEMP/envpin/bin" >> "$GITHUB_PATH"
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -183,7 +183,7 @@ jobs:
       - name: Install envpin
         run: |
           uv venv --python 3.12 "$RUNNER_TEMP/envpin"
-          uv pip install --python "$RUNNER_TEMP/envpin" --editable .
+          uv pip install --python "$RUNNER_TEMP/envpin" --editable . nox
           echo "$RUNNER_TEMP/envpin/bin" >> "$GITHUB_PATH"
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:

@@ -65,8 +65,8 @@ def write(tmp_path):
 def render(matrix, tmp_path):
     """Write a build context without an index: the solver picks the stack, and the hashes are made up."""
 
-    def write_files(*pins, root=None, out=None, gpu="a100", extra=(), target=None, **options):
-        project = read_project(root) if root else Project()
+    def write_files(*pins, root=None, out=None, gpu="a100", extra=(), target=None, project=None, **options):
+        project = project or (read_project(root) if root else Project())
         names = [*pins, *(["local-extension"] if project.cuda_sources else [])]
         machine = image_target(make_target(matrix, gpu, python="3.11", **(target or {})), matrix)
         resolution = resolve([Requirement(name) for name in names], machine, matrix, Options(pypi_only=True))

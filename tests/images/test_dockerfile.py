@@ -1,6 +1,8 @@
 import json
 import shutil
 import subprocess
+from itertools import accumulate
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,6 +15,7 @@ from envpin.images.recipe import image_target
 from envpin.lockfile.model import File, LockedPackage
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
+from envpin.project.read import read_project
 from envpin.util.errors import EnvpinError, InputError
 
 TORCH = "torch==2.6.0"
@@ -182,3 +185,19 @@ def test_hadolint_finds_nothing(render, write, tmp_path):
     ]
     done = subprocess.run(["hadolint", *(case.out / "Dockerfile" for case in cases)], capture_output=True, text=True)
     assert (done.stdout, done.returncode) == ("", 0)
+
+
+def test_a_very_deep_tree_is_refused_until_it_is_ignored(render, write):
+    root = write({"pyproject.toml": '[build-system]\nrequires = []\n[project]\nname = "app"\nversion = "1"'})
+    folders = list(accumulate(["d"] * 1100, Path.joinpath, initial=root))[1:]
+    project = read_project(root)
+    try:
+        for folder in folders:
+            folder.mkdir()
+        with pytest.raises(InputError, match="nested too deeply"):
+            render(TORCH, project=project)
+        (root / ".dockerignore").write_text("d\n")
+        assert (render(TORCH, project=project).out / ".envpin-image/project/pyproject.toml").is_file()
+    finally:
+        for folder in reversed(folders):
+            folder.rmdir()

@@ -86,7 +86,7 @@ def linked_functions(venv):
 def test_each_gpu_check_gets_as_far_as_the_device(cli, name, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", os.path.expanduser("~/.cache/uv")))
     matrix, work = Matrix.load(), tmp_path / "work"
-    runner = VenvRunner(matrix, 10**12)
+    runner = VenvRunner(matrix, "", 10**12)
     _, locked = lock_cell(Cells(matrix, load_settings(matrix, ["a100"])), runner, Cell.parse(name), work)
     try:
         with runner.installed(locked, print):
@@ -113,7 +113,7 @@ def test_each_gpu_check_gets_as_far_as_the_device(cli, name, tmp_path, monkeypat
     assert (recorded["added"], document["evidence"], (tmp_path / "overlay").exists()) == ([], {"8.0": None}, False)
 
     # What the recorder would make of it, had the device done its part.
-    result = parse_result(document)._replace(stand_in=False)
+    result = parse_result({**document, "stand_in": False})
     whole = [check._replace(status="passed") if check.status == "failed" else check for check in result.checks]
     (record,) = records_of(result._replace(checks=tuple(whole)), matrix)
     assert (record.outcome, record.archs, record.driver) == ("ran", ("8.0",), "595.1.1")

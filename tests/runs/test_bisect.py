@@ -1,13 +1,16 @@
 """The search, against made-up faults; and the life of a bound."""
 
+import re
 from contextlib import nullcontext
 
 import pytest
 from packaging.version import Version
 
+from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record
 from envpin.runs import bench, clock
 from envpin.runs.bisect import Bisection
+from envpin.runs.learned import bounds_in
 from envpin.util.errors import EnvpinError
 from runs.made import SET, result
 
@@ -129,6 +132,24 @@ def test_a_later_pass_of_a_newer_version_narrows_it(bounded):
         "broken",
         "works",
     ]
+
+
+def test_a_bound_keeps_its_facts_whatever_its_source_says(bounded):
+    (path,) = bounded.overlay.glob("learned/*")
+    path.write_text(re.sub(r"source = .*", 'source = "reworded"', path.read_text()))
+    (bound,) = bounds_in(Matrix([bounded.overlay]))
+    assert (bound.when, bound.run) == ("2025-06-01T00:00:00Z", bounded.records[-1].run)
+    assert (bound.failed[0], bound.failed[-1]) == ("2.1.0", "2.2.1")
+
+
+def test_a_bound_that_was_learned_without_fields_is_read_and_narrowed(bounded):
+    (path,) = bounded.overlay.glob("learned/*")
+    before = bounds_in(Matrix([bounded.overlay]))
+    path.write_text(re.sub(r"bisection = .*", "", path.read_text()))
+    assert bounds_in(Matrix([bounded.overlay])) == before
+    bounded.record(result({**SET, "numpy": "2.2.6"}, when="2025-07-01T00:00:00Z"))
+    assert (verdict(bounded, "2.2.1"), verdict(bounded, "2.2.6")) == ("broken", "works")
+    assert "bisection" in path.read_text()
 
 
 def test_an_overlay_lifts_a_bound_of_the_layer_below(bounded, tmp_path):

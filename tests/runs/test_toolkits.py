@@ -58,10 +58,10 @@ def test_resolve_names_the_proven_toolkit_or_claims_no_proof(loop):
 
 
 def test_an_image_gets_the_proven_toolkit(loop):
-    loop.record(jittor("12.4"))
+    loop.record(jittor("12.2"))  # Without a record it gets 12.1, which has Jittor's cuDNN too.
     placed = place("jittor-1.3.9.14_py3.11")
     toolkit = Needs(placed.stack, {}, placed.target, placed.matrix).toolkit(to_build=False, to_run=False)
-    assert str(toolkit.source.version) == "12.4"
+    assert str(toolkit.source.version) == "12.2"
 
 
 def test_a_failure_to_compile_bars_that_toolkit_until_it_passes(loop):
@@ -96,4 +96,4 @@ def test_the_venv_runner_needs_the_cells_toolkit(loop, monkeypatch):
         runners, "detect_target", lambda _: replace(placed.target, nvcc=PartialVersion.parse("12.4.131"))
     )
     with pytest.raises(OutsideError, match=r"needs nvcc 12\.2"):
-        runners.VenvRunner(placed.matrix, 1).target(placed)
+        runners.VenvRunner(placed.matrix, "", 1).target(placed)

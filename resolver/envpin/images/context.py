@@ -17,13 +17,14 @@ from envpin.images.catalog import Catalog
 from envpin.images.dockerfile import SUPPORT, labels, render_dockerfile, source_files, template
 from envpin.images.launch import compose_file, devcontainer_file
 from envpin.images.recipe import ImageOptions, Recipe
-from envpin.images.selection import Selection, ignore_patterns, pattern_for, select
+from envpin.images.selection import Selection, ignore_patterns, not_ignored, pattern_for, select
 from envpin.images.snapshot import SNAPSHOT, copy_project, is_copy_of
 from envpin.index.urls import is_url
 from envpin.lockfile.model import LockedPackage
 from envpin.lockfile.requirements_txt import render
 from envpin.matrix.store import Matrix
 from envpin.project.model import Project
+from envpin.util.command_line import command_line
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, write_atomic
 from envpin.util.guard import inside, tree_inside
@@ -158,7 +159,7 @@ def project_of(out: Path) -> Path | None:
         return None
     if root != out.resolve() and not is_copy_of(root, out.resolve()):
         message = f"{out / _MANIFEST} says that its project is {root}, and nothing shows that it was copied from there"
-        raise InputError(message, f"If it was, run `envpin dockerfile` on that project with --out {out} --force.")
+        raise InputError(message, f"If it was, run `{command_line('dockerfile', root, '--out', out, '--force')}`.")
     return root
 
 
@@ -180,7 +181,8 @@ def _read_manifest(out: Path) -> dict[str, str]:
         or manifest.get("format") != FORMAT
         or not all(isinstance(text, str) and "\0" not in text for text in texts)
     ):
-        raise InputError(f"{out / _MANIFEST} is not of format {FORMAT}", "Run `envpin dockerfile --force` again.")
+        hint = f"Run `{command_line('dockerfile', '--out', out, '--force')}` in the project's directory."
+        raise InputError(f"{out / _MANIFEST} is not of format {FORMAT}", hint)
     return dict(manifest)
 
 
@@ -209,13 +211,11 @@ def refresh_snapshot(out: Path) -> Selection | None:
 
 def files_to_send(out: Path) -> tuple[list[str], Selection | None]:
     """Return what the engine gets of a context. One of envpin's is brought up to date, with what is left out today."""
-    from docker.utils import exclude_paths
-
     if project_of(out) == out.resolve():
         selection = _select(out, out, "".join(_BLOCK.findall(_ignore_file(out))[:1]), _package_folders(out))
         return selection.files, selection
     copied = refresh_snapshot(out)
-    return sorted(exclude_paths(str(out), ignore_patterns(_ignore_file(out)))), copied
+    return not_ignored(out, ignore_patterns(_ignore_file(out))), copied
 
 
 def write_context(project: Project, recipe: Recipe, out: Path, lock_dir: Path, matrix: Matrix) -> Written:

@@ -25,13 +25,15 @@ class LocalPackage(NamedTuple):
 
 
 def _has_native_code(folder: Path) -> bool:
-    for _, folders, names in os.walk(folder):
+    pending = [folder]  # Before Python 3.12, `os.walk` recurses, and a deep tree overflows the stack.
+    while pending:
+        parent, folders, names = next(os.walk(pending.pop()), ("", [], []))
         if "pyvenv.cfg" in names or "conda-meta" in folders:
-            folders.clear()
             continue
-        folders[:] = [name for name in folders if name not in _NOT_SOURCE and not name.startswith(".")]
         if any(name.lower().endswith(_NATIVE) for name in names):
             return True
+        children = (Path(parent, name) for name in folders if name not in _NOT_SOURCE and not name.startswith("."))
+        pending += (child for child in children if not os.path.islink(child))
     return False
 
 

@@ -8,11 +8,13 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import translate
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from envpin.images.dockerfile import SUPPORT, template
+from envpin.util.errors import InputError
 from envpin.util.files import to_text
 from envpin.util.git import git, repository_of
 from envpin.util.redact import holds_credential
@@ -50,13 +52,29 @@ def pattern_for(name: str) -> str:
     return re.sub(r"[^\w./-]", "?", name)
 
 
+def not_ignored(root: Path, patterns: list[str]) -> list[str]:
+    """Return the paths below `root` that these .dockerignore lines keep."""
+    from docker.utils import exclude_paths
+
+    with refusing_deep(root):
+        return sorted(exclude_paths(str(root), patterns))
+
+
+@contextmanager
+def refusing_deep(root: Path, hint: str = "List the top one in .dockerignore, or delete it.") -> Iterator[None]:
+    """Report as bad input a tree that is too deep for the recursive walks of Docker's library and of Python's."""
+    try:
+        yield
+    except RecursionError:
+        raise InputError(f"{root} holds directories that are nested too deeply", hint) from None
+
+
 def select(root: Path, patterns: Sequence[str], own: Sequence[str], needed: Collection[str] = ()) -> Selection:
     """Apply envpin's .dockerignore `patterns`, then the user's `own`, and then look at what is left.
 
     A line such as `!server.pem` keeps that file, but `!src` or `!*.txt` keeps no credential. `needed` holds the
     directories of the project's packages, which stay even if git ignores them.
     """
-    from docker.utils import exclude_paths
     from docker.utils.fnmatch import fnmatch
 
     by_name = secret_patterns()
@@ -74,7 +92,7 @@ def select(root: Path, patterns: Sequence[str], own: Sequence[str], needed: Coll
         if not (is_named(name) or name.startswith(SUPPORT) or any(path.is_relative_to(name) for path in kept))
     }
     contents = [f"{pattern_for(name)}/*" for name in ignored if (root / name).is_dir()]  # Spares walking them.
-    listed = exclude_paths(str(root), [*(line for line in patterns if line not in by_name), *contents, *own])
+    listed = not_ignored(root, [*(line for line in patterns if line not in by_name), *contents, *own])
 
     found, dropped = Selection([], [], [], []), set[str]()
     for name in sorted(path.replace(os.sep, "/") for path in listed):

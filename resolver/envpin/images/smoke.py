@@ -58,7 +58,10 @@ def _report(code: int, stdout: str, stderr: str, **facts: Any) -> SmokeReport:
         raise KeyboardInterrupt
     last = (stdout.strip().splitlines() or [""])[-1]
     if code in (0, 1) and last.startswith('{"schema"'):
-        return SmokeReport.from_json({**json.loads(last), **facts})
+        try:
+            return SmokeReport.from_json({**json.loads(last), **facts})
+        except ValueError as error:
+            stderr += f"\ntheir report is damaged: {error}"
     said = (stderr.strip().splitlines() or [f"exit code {code}"])[-1].removeprefix("error: ")
     if code == 2:
         raise InputError(said, "See `envpin smoke --help`.")

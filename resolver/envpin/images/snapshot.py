@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envpin.images.dockerfile import SUPPORT
+from envpin.images.selection import refusing_deep
 from envpin.project.read import read_project
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.git import repository_of
@@ -26,7 +27,8 @@ def copy_project(root: Path, out: Path, files: Sequence[str]) -> None:
         raise InputError(f"{root} holds over {_MOST_COPIED // 10**9} GB, too much to copy beside the Dockerfile", hint)
     try:
         if snapshot.exists():
-            shutil.rmtree(snapshot)
+            with refusing_deep(snapshot, "Delete it, or choose another --out."):
+                shutil.rmtree(snapshot)
         snapshot.mkdir(parents=True)
         for name in names:
             source, copy = root / name, snapshot / name
@@ -51,7 +53,8 @@ def is_copy_of(root: Path, out: Path) -> bool:
     except InputError:
         if not any(root.glob("*[rR]equirement*")):
             return False
-    return not set(_stamps(out / SNAPSHOT)).isdisjoint(_stamps(root, out))
+    with refusing_deep(root, "Delete them."):
+        return not set(_stamps(out / SNAPSHOT)).isdisjoint(_stamps(root, out))
 
 
 def _stamps(root: Path, skipped: Path | None = None) -> Iterator[tuple[int, int]]:

@@ -110,7 +110,7 @@ def _rules(document: Row, name: str, matrix: Matrix) -> Iterator[str]:
                 yield f"{key}: the matrix has no package {other!r}"
     package = matrix.package(name)
     if package and package.kind != "plain" and not package.versions and not package.served_by:
-        yield f"no file in builds/ or declared/ lists a release; run `envpin harvest {name}`"
+        yield f"no file in builds/ or declared/ lists a release; run `{matrix.command('harvest', name)}`"
     rules = document.get("rule", ())
     for rule_id, count in Counter(rule.get("id") for rule in rules).items():
         if count > 1:

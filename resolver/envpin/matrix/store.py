@@ -79,8 +79,14 @@ class Matrix:
 
     @classmethod
     def load(cls, overlays: Iterable[str | os.PathLike[str]] = ()) -> Matrix:
-        """The base matrix under the overlays of ENVPIN_MATRIX, then under `overlays`."""
-        return cls([_base(), *overlay_paths(overlays)])
+        """The base matrix under the overlays of ENVPIN_MATRIX, then under `overlays`. A repeat counts once."""
+        paths = overlay_paths(overlays)
+        places = [path.absolute() for path in paths]
+        return cls([_base(), *(path for at, path in enumerate(paths) if places[at] not in places[at + 1 :])])
+
+    def command(self, *arguments: object) -> str:
+        """Return an envpin command line, for people to run, that reads this matrix."""
+        return command_line(*arguments, *(word for overlay in self.layers[1:] for word in ("--matrix", overlay)))
 
     def files(self, directory: str) -> list[Path]:
         """The paths of a directory's TOML files, layer by layer."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from envpin.model.build import PYPI, Build
@@ -11,11 +10,12 @@ from envpin.model.target import Gpu
 
 ANY_ARCH = "any"
 """Stands for every architecture in a failure that no GPU had a part in."""
-RUNNERS = ("docker", "venv")
+IMAGE_RUNNERS = ("docker",)
+"""The runners that bring their own toolkit and compilers, where the others use the machine's."""
+RUNNERS = (*IMAGE_RUNNERS, "venv")
 """The ways to install a cell, the default first, as flags and files name them. `runs.runners` has a class for each."""
 NO_RUNNER = "smoke"
 """Stands for the runner in a record of an environment that its user installed."""
-_SHOW_KERNELS = ("kernels:", "jittor-compile:")
 
 
 class Record(NamedTuple):
@@ -68,11 +68,6 @@ class Record(NamedTuple):
 
     def to_json(self) -> dict[str, object]:
         return {**self._asdict(), "outcome": self.outcome, "packages": dict(map(split_key, self.packages))}
-
-
-def shows_kernels(statuses: Mapping[str, str]) -> bool:
-    """Whether one architecture's checks, by name, found or compiled machine code for everything that needs some."""
-    return {status for name, status in statuses.items() if name.startswith(_SHOW_KERNELS)} == {"passed"}
 
 
 def arch_key(gpu: Gpu) -> str:

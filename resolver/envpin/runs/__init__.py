@@ -4,3 +4,5 @@ from pathlib import Path
 
 RESULTS = Path(".envpin", "results")
 """Where `matrix run` writes, and `matrix record` reads, unless they are told otherwise."""
+OVERLAY = "envpin-matrix"
+"""The overlay in which a project gathers its own evidence."""

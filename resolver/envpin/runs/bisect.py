@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from packaging.version import Version
 
+from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record, split_key
 from envpin.model.spans import parse_version
-from envpin.runs import clock
-from envpin.runs.learned import Boundary
+from envpin.runs import bench, clock, store
+from envpin.runs.learned import VERDICTS, Boundary, rule_for, write_rule
 from envpin.runs.result import INSTALL
 from envpin.util.errors import EnvpinError
-
-_WORDS = {True: "passed", False: "failed", None: "told nothing"}
 
 
 class Prober(Protocol):
@@ -40,18 +40,19 @@ class Bisection:
         last_good, first_bad = self._boundary(name)
         if first_bad != self._bad[name] and self._prober.passes({name: first_bad}) is not False:
             raise EnvpinError(f"{name} {first_bad} failed once and not again", "The check is flaky; no bound was made.")
-        tried = {changes[0][1]: passed for changes, passed in self._seen.items() if [n for n, _ in changes] == [name]}
+        tried = {dict(changes)[name]: passed for changes, passed in self._seen.items() if [*dict(changes)] == [name]}
         tried[self._bad[name]] = False
-        trail = ", ".join(f"{version} {_WORDS[tried[version]]}" for version in sorted(tried, key=parse_version))
-        owner = self._owner(name)
-        return Boundary(name, last_good, first_bad, owner, self._failure, self._passing, clock.now(), f"{name} {trail}")
+        in_order = {version: tried[version] for version in sorted(tried, key=parse_version)}
+        return Boundary(
+            name, last_good, first_bad, self._owner(name), self._failure, self._passing, clock.now(), in_order
+        )
 
     def _probe(self, changes: Mapping[str, str]) -> bool | None:
         key = tuple(sorted(changes.items()))
         if key not in self._seen:
             self._seen[key] = self._prober.passes(changes)
             what = ", ".join(f"{name} {version}" for name, version in key) or "the failed set as it is"
-            self._progress(f"{what}: {self._failure.failed[0]} {_WORDS[self._seen[key]]}")
+            self._progress(f"{what}: {self._failure.failed[0]} {VERDICTS[self._seen[key]]}")
         return self._seen[key]
 
     def _mended_by(self, names: Sequence[str]) -> bool:
@@ -100,3 +101,16 @@ class Bisection:
         stack = [split_key(key)[0] for key in self._failure.stack]
         named = [name for name in stack if check == name or check.startswith(f"{name}-")]
         return next((name for name in (*named, stack[0]) if name != culprit), culprit)
+
+
+def learn_bound(
+    passing: Record, failure: Record, matrix: Matrix, layer: Path, progress: Callable[[str], None]
+) -> dict[str, str]:
+    """Bisect between two runs, write the bound and both records into `layer`, and return what was found."""
+    with bench.open_bench(failure, matrix) as environment:
+        found = Bisection(passing, failure, environment, progress).run()
+    with store.writing(layer):
+        store.add_records(layer, [passing, failure])
+        path = write_rule(layer, found.owner, rule_for(found, matrix))
+    fields = {key: getattr(found, key) for key in ("package", "last_good", "first_bad", "owner", "trail")}
+    return {"cell": failure.cell, **fields, "file": str(path)}

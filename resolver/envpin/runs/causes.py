@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from envpin.diagnose.classify import name_cause
 from envpin.images.faults import outside_fault
+from envpin.images.report import CheckResult
 from envpin.matrix.store import Matrix
 from envpin.model import Cause
-from envpin.runs.result import Check
 
 UNNAMED = Cause.EVIDENCE.value
 """The cause of a failure that no signature explains."""
@@ -50,7 +50,7 @@ def machine_fault(log: str, matrix: Matrix) -> str:
     return next((row["what"] for row in rows if any(phrase in log for phrase in row["phrases"])), "")
 
 
-def blame(check: Check, matrix: Matrix) -> Blame:
+def blame(check: CheckResult, matrix: Matrix) -> Blame:
     log = f"{check.output}\n{check.detail}"
     named = name_cause(log, matrix)
     if named and (named.outside or named.cause in _OF_THE_MACHINE):
@@ -62,6 +62,6 @@ def blame(check: Check, matrix: Matrix) -> Blame:
         return Blame(UNNAMED, counts=False)
     if named and named.cause in _KNOWN - _OF_THE_CODE:
         return Blame(named.cause, counts=not check.inconclusive)
-    cause = _BY_CHECK.get(check.name.partition(":")[0], Cause.EVIDENCE)
-    excused = check.inconclusive or check.name.startswith("file:") or cause.value in _OF_THE_MACHINE
+    cause = _BY_CHECK.get(check.kind, Cause.EVIDENCE)
+    excused = check.inconclusive or check.kind == "file" or cause.value in _OF_THE_MACHINE
     return Blame(cause.value, counts=not excused)

@@ -129,7 +129,6 @@ class Cells:
                 return self._on_gpus(cell, found.stack, view, (gpu,), nvcc)
             reasons += errors_in(found.findings)
         why = f": {reasons[0].message}" if reasons else ""
-        pins = " ".join(pin.requirement for pin in cell.pins)
-        raise InputError(
-            f"{cell} fits none of the GPUs{why}", f"`envpin check --python {cell.python} {pins}` says more."
-        )
+        target = ("--gpu", self.settings.gpus[0].name, "--platform", cell.platform, "--python", cell.python)
+        check = self.matrix.command("check", *target, *(pin.requirement for pin in cell.pins))
+        raise InputError(f"{cell} fits none of the GPUs{why}", f"`{check}` says more.")

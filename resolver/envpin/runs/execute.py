@@ -6,15 +6,17 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from envpin.images.smoke import SmokeOptions, checks_hash
+from envpin.images.smoke import SmokeOptions, checks_hash, refuse_empty
 from envpin.lock.engine import make_lock
+from envpin.matrix.cells import load_settings
 from envpin.matrix.evidence_tables import REPEATS
+from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.model.evidence import Record, arch_key, build_key, split_key
 from envpin.model.finding import errors_in
@@ -73,6 +75,22 @@ class Executor:
     """Run a cell even if it has a result of the last day."""
     pause: Callable[[float], None] = time.sleep
 
+    @classmethod
+    def create(
+        cls,
+        matrix: Matrix,
+        gpus: Sequence[str],
+        make_runner: Callable[[], Runner],
+        results: Path,
+        smoke: SmokeOptions,
+        again: bool,
+    ) -> Executor:
+        """Return an executor that adds the checks of cells.toml to `smoke`."""
+        settings = load_settings(matrix, gpus)
+        files = list(dict.fromkeys((*settings.checks, *(path.resolve() for path in smoke.files))))
+        refuse_empty(files)
+        return cls(Cells(matrix, settings), make_runner(), results, replace(smoke, files=files), again)
+
     def run(self, cell: Cell, progress: Progress) -> Outcome:
         """A failure is run a second time, since only a repeated one counts."""
         runs = [] if self.again else list(self._earlier(cell))
@@ -101,7 +119,7 @@ class Executor:
         for path in sorted(self.results.glob(f"{_stem(cell)}@*.json")):
             with suppress(InputError, Inconclusive):
                 records = records_in(path, self.cells.matrix)
-                first, enough = records[0], any(each.gpu or each.failed for each in records)
+                first, enough = records[0], any(record.gpu or record.failed for record in records)
                 same = (first.cell, first.runner) == (cell.id, self.runner.name) and first.when >= since
                 if same and (first.failed or own_checks in (None, first.checks)):
                     yield from [Run(path, records)] if enough or not self.smoke.require_gpu else []
@@ -175,7 +193,7 @@ def _settled(runs: list[Run]) -> bool:
 
 def _said_by_own_checks(path: Path) -> Iterator[str]:
     for check in read_result(path).checks:
-        if check.name.startswith("file:") and check.status == "passed":
+        if check.kind == "file" and check.status == "passed":
             yield f"{check.name}: {one_line(check.detail, 300)}"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envpin.matrix.cells import Runner
 from envpin.model import PartialVersion
-from envpin.model.evidence import Record, arch_key, build_key
+from envpin.model.evidence import NO_RUNNER, Record, arch_key, build_key
 from envpin.runs.cells import Placed
 from envpin.runs.result import check_name
 
@@ -26,7 +26,7 @@ class History:
         for record in records:
             if record.when < fresh_since or not (record.failed or all(_tried(record, path) for path in checks)):
                 continue
-            if record.runner != "smoke":
+            if record.runner != NO_RUNNER:
                 self._by_cell[record.cell].append(record)
             for key in () if record.failed else {*record.stack, *record.packages}:
                 self._passes_with[key].append(record)

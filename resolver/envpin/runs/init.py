@@ -8,20 +8,19 @@ from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 
-import tomlkit
-
 from envpin.matrix.cells import FILE, parse_runner
 from envpin.matrix.schema import FLEET_RUNNER, FORMAT, faults
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, parse_number
 from envpin.project.read import read_project
+from envpin.runs import OVERLAY
 from envpin.runs.workflow import project_workflow
+from envpin.util import toml_text
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, write_atomic
 from envpin.util.guard import inside
 from envpin.util.redact import redact
 
-OVERLAY = "envpin-matrix"
 WORKFLOW = ".github/workflows/envpin-nightly.yml"
 _RUNNER = re.compile(r"(?P<label>[^=]+)=(?P<gpu>[^@]+)(?:@(?P<driver>.+))?")
 
@@ -44,12 +43,11 @@ def cells_file(gpus: Sequence[str], pythons: Sequence[str], runners: Sequence[st
             "no GPU is named", "Give --runner LABEL=GPU@DRIVER for each runner, or --gpu if you have none."
         )
     make_target(matrix, gpus)
-    document = tomlkit.document()
-    document.add(tomlkit.comment("What the nightly loop runs for this project. See envpin's docs/nightly.md."))
-    document.update(format=FORMAT, project="..", gpus=list(gpus), drivers=[], requests=[], coverage=[])
-    document["pythons"] = [str(parse_number("python", text).first(2)) for text in pythons]
-    document["runner"] = rows
-    return tomlkit.dumps(document)
+    head = "# What the nightly loop runs for this project. See envpin's docs/nightly.md."
+    keys = {"format": FORMAT, "project": "..", "gpus": gpus, "drivers": [], "requests": [], "coverage": []}
+    keys["pythons"] = [str(parse_number("python", text).first(2)) for text in pythons]
+    tables = [toml_text.table("[[runner]]", row) for row in rows]
+    return "\n".join([toml_text.table(head, keys if rows else {**keys, "runner": []}), *tables])
 
 
 def installed_from() -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomlkit
 from packaging.version import Version
 
-from envpin.matrix.rows import Row
+from envpin.matrix.rows import Row, words
 from envpin.matrix.schema import FORMAT
 from envpin.matrix.store import Matrix, read_document
 from envpin.model import PYPI, PartialVersion
@@ -23,7 +23,7 @@ from envpin.util.guard import inside
 
 DIRECTORY = "learned"
 _HEAD = f"# Written by `envpin matrix bisect`. A later pass narrows or removes a rule.\nformat = {FORMAT}\n"
-_PROVENANCE = re.compile(r"bisect at (?P<when>\S+Z) of run (?P<run>[0-9a-f]+)")
+VERDICTS = {True: "passed", False: "failed", None: "told nothing"}
 
 
 class Boundary(NamedTuple):
@@ -37,8 +37,12 @@ class Boundary(NamedTuple):
     failure: Record
     passing: Record
     when: str
-    trail: str
-    """Each version that was tried, with its outcome."""
+    tried: Mapping[str, bool | None]
+    """Whether the check passed with each version that was tried, oldest first."""
+
+    @property
+    def trail(self) -> str:
+        return f"{self.package} " + ", ".join(f"{version} {VERDICTS[passed]}" for version, passed in self.tried.items())
 
 
 class Bound(NamedTuple):
@@ -46,6 +50,9 @@ class Bound(NamedTuple):
     row: Row
     when: str
     run: str
+    """The id of the run whose failure was bisected."""
+    failed: tuple[str, ...]
+    """The versions that were seen to fail."""
 
     @property
     def package(self) -> str:
@@ -54,7 +61,7 @@ class Bound(NamedTuple):
 
     def rules_out(self, version: Version) -> bool:
         if self.package == self.owner:
-            return within(version, self.row["versions"])
+            return within(version, self.row.get("versions", ""))
         return not parse_stored(self.row["needs"]["package"]).specifier.contains(version, prereleases=True)
 
 
@@ -76,6 +83,7 @@ def rule_for(found: Boundary, matrix: Matrix) -> dict[str, Any]:
         rule["id"] += f"-{failure.archs[0]}"
     if failure.nvcc:
         rule["id"] += f"-nvcc{failure.nvcc}"
+    failed = [version for version, passed in found.tried.items() if passed is False]
     return {
         **rule,
         "cause": failure.cause,
@@ -84,6 +92,7 @@ def rule_for(found: Boundary, matrix: Matrix) -> dict[str, Any]:
         "fix": f"Install '{allowed}'.",
         "source": f"bisect at {found.when} of run {failure.run} ({failure.cell}) against run {found.passing.run}: "
         + found.trail,
+        "bisection": {"when": found.when, "run": failure.run, "failed": " ".join(failed)},
     }
 
 
@@ -131,8 +140,20 @@ def bounds_in(matrix: Matrix) -> list[Bound]:
         for path, document in matrix.documents_in(DIRECTORY).items()
         for row in document.get("rule", ())
     }
-    found = ((owner, row, _PROVENANCE.match(str(row.get("source", "")))) for (owner, _), row in rows.items())
-    return [Bound(owner, row, made["when"], made["run"]) for owner, row, made in found if made]
+    return [
+        Bound(owner, row, made["when"], made["run"], words(made.get("failed")))
+        for (owner, _), stored in rows.items()
+        if (made := (row := _migrated(stored)).get("bisection")) and not row.get("disabled")
+    ]
+
+
+def _migrated(row: Row) -> Row:
+    """Give a rule that an earlier release learned its `bisection` table, whose facts it kept only in its source."""
+    made = re.match(r"bisect at (?P<when>\S+Z) of run (?P<run>[0-9a-f]+)", row.get("source", ""))
+    if "bisection" in row or not made:
+        return row
+    failed = re.findall(r" (\d\S*) failed", row["source"])
+    return {**row, "bisection": {**made.groupdict(), "failed": " ".join(failed)}}
 
 
 def retries(matrix: Matrix, records: Sequence[Record]) -> Iterator[Cell]:
@@ -179,11 +200,11 @@ def _contradiction(bound: Bound, record: Record) -> Version | None:
     facts = {"gpu": record.archs, "python": [record.python], "driver": [record.driver] if record.driver else []}
     facts["nvcc"] = [record.nvcc] if record.nvcc else []
     if not all(
-        any(in_range(PartialVersion.parse(each), scope[key]) for each in facts[key]) for key in facts.keys() & scope
+        any(in_range(PartialVersion.parse(fact), scope[key]) for fact in facts[key]) for key in facts.keys() & scope
     ):
         return None
     versions = {name: parse_version(version) for name, version in map(split_key, record.packages)}
-    if {bound.owner, bound.package} <= versions.keys() and within(versions[bound.owner], bound.row["versions"]):
+    if {bound.owner, bound.package} <= versions.keys() and within(versions[bound.owner], bound.row.get("versions", "")):
         return versions[bound.package] if bound.rules_out(versions[bound.package]) else None
     return None
 
@@ -197,8 +218,7 @@ def _narrowed(bound: Bound, passed: Version, records: Sequence[Record], matrix: 
     if passed <= failed:
         return None
     package = matrix.package(bound.package)
-    tried = map(parse_version, re.findall(r"(\S+) failed", bound.row["source"]))
-    known = {*(package.versions if package else ()), *tried, failed}
-    barred = ",".join(f"!={each.public}" for each in sorted(known) if each < passed and bound.rules_out(each))
+    known = {*(package.versions if package else ()), *map(parse_version, bound.failed), failed}
+    barred = ",".join(f"!={old.public}" for old in sorted(known) if old < passed and bound.rules_out(old))
     fix = f"Install '{bound.package}>={passed.public}'."
     return {**bound.row, "needs": {"package": bound.package + barred}, "fix": fix}

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from envpin.compat.judge import Judge
+from envpin.images.report import CheckResult
 from envpin.matrix.store import Matrix
 from envpin.model import Arch, Gpu, PartialVersion, Target
+from envpin.model.evidence import IMAGE_RUNNERS
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version
-from envpin.runs.result import Check, Result
+from envpin.runs.result import RunResult
 
 _USE_THE_MACHINES_NVCC = ("extension", "extension-compile")
 _ALSO_USED_BY = {"triton": ("torch-compile",)}
 
 
-def without_known_limits(result: Result, matrix: Matrix) -> Result:
+def without_known_limits(result: RunResult, matrix: Matrix) -> RunResult:
     """Such failed checks become `not-run`. One is of a package that nobody asked for and that cannot serve the GPU."""
     checks = (
         check._replace(status="not-run") if _expected(check, result, matrix) else check for check in result.checks
     )
-    return result._replace(checks=tuple(checks))
+    return replace(result, checks=tuple(checks))
 
 
-def _expected(check: Check, result: Result, matrix: Matrix) -> bool:
+def _expected(check: CheckResult, result: RunResult, matrix: Matrix) -> bool:
     archs = [check.arch] if check.arch else [device.arch for device in result.devices if check.needs_gpu]
     if check.status != "failed" or not archs:
         return False
-    if check.name.partition(":")[0] in _USE_THE_MACHINES_NVCC and result.runner != "docker":
+    if check.kind in _USE_THE_MACHINES_NVCC and result.runner not in IMAGE_RUNNERS:
         return True
     asked = {pin.name for pin in result.cell.pins} if result.cell else set()
     used = [
@@ -36,7 +40,7 @@ def _expected(check: Check, result: Result, matrix: Matrix) -> bool:
     return any(all(_limited(name, arch, check, result, matrix) for arch in archs) for name in used)
 
 
-def _lacks_gpu_extra(name: str, result: Result, matrix: Matrix) -> bool:
+def _lacks_gpu_extra(name: str, result: RunResult, matrix: Matrix) -> bool:
     """Tell whether a package such as jax came without the extra that brings its GPU support."""
     package = matrix.package(name)
     builds = package.builds_of(parse_version(result.packages[name]), result.platform) if package else ()
@@ -48,7 +52,7 @@ def _lacks_gpu_extra(name: str, result: Result, matrix: Matrix) -> bool:
     return bool(extras) and not any(needed <= result.packages.keys() for needed in extras)
 
 
-def _limited(name: str, arch: str, check: Check, result: Result, matrix: Matrix) -> bool:
+def _limited(name: str, arch: str, check: CheckResult, result: RunResult, matrix: Matrix) -> bool:
     """Tell whether the judge warns of this package on the run's own machine. A driver matters only on a GPU."""
     package = matrix.package(name)
     if not package or not package.optional:

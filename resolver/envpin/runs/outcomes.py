@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from envpin.images.report import CheckResult
 from envpin.matrix.store import Matrix
+from envpin.model import Level
 from envpin.model.cell import Cell, Pin
-from envpin.model.evidence import ANY_ARCH, Record, shows_kernels, split_key
+from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.runs.causes import OF_THE_HARDWARE, UNNAMED, blame, machine_fault
 from envpin.runs.limits import without_known_limits
-from envpin.runs.result import INSTALL, Check, Result, digest
+from envpin.runs.result import INSTALL, RunResult, digest
 from envpin.runs.scrub import one_line, scrub
 
 _LOG_CHARACTERS = 3000
@@ -27,22 +29,22 @@ class OwnCheckFailed(Inconclusive):
     """A user's check failed, and no signature lays that on the versions. Trying again would not help."""
 
 
-def records_of(result: Result, matrix: Matrix) -> list[Record]:
+def records_of(result: RunResult, matrix: Matrix) -> list[Record]:
     if result.stand_in:
         raise Inconclusive("it ran against a stand-in for the driver")
     if result.partial:
         raise Inconclusive("only some of the checks were run")
     result = without_known_limits(result, matrix)
-    for check in result.failures:
+    for check in result.failed:
         cause, counts = blame(check, matrix)
         if not counts or (check.name == "pip-check" and not result.cell):
             known = machine_fault(f"{check.output}\n{check.detail}", matrix)
-            if check.name.startswith("file:") and not (check.inconclusive or known) and cause == UNNAMED:
+            if check.kind == "file" and not (check.inconclusive or known) and cause == UNNAMED:
                 raise OwnCheckFailed(f"{check.name}: {one_line(check.detail, 200)} (this counts against no set)")
             why = one_line(check.detail, 200) + (known and f" ({known})")
             raise Inconclusive(f"{check.name} failed for a reason outside the set: {why}")
     head = _head(result, matrix)
-    general = [check for check in result.failures if not check.arch and not check.needs_gpu]
+    general = [check for check in result.failed if not check.arch and not check.needs_gpu]
     records = _general_failure(head, general, result, matrix) if general else _by_architecture(head, result, matrix)
     if not records:
         skipped = [f"{check.name}: {check.detail}" for check in result.checks if check.status == "not-run"]
@@ -50,7 +52,7 @@ def records_of(result: Result, matrix: Matrix) -> list[Record]:
     return records
 
 
-def _head(result: Result, matrix: Matrix) -> Record:
+def _head(result: RunResult, matrix: Matrix) -> Record:
     """What all the records of a run share."""
     stack = result.stack or tuple(f"{name}=={result.packages[name]}" for name in _judged(result, matrix))
     pins = {**result.packages, **{split_key(key)[0]: key.partition("==")[2] for key in stack}}
@@ -74,9 +76,9 @@ def _head(result: Result, matrix: Matrix) -> Record:
     )
 
 
-def _judged(result: Result, matrix: Matrix) -> list[str]:
+def _judged(result: RunResult, matrix: Matrix) -> list[str]:
     """In an environment that no cell describes: what the matrix knows and what was checked, frameworks first."""
-    checked = {check.name.removeprefix("import:") for check in result.failures}
+    checked = {check.name.removeprefix("import:") for check in result.failed}
     kinds = {name: package.kind for name in result.packages if (package := matrix.package(name))}
     if not kinds:
         raise Inconclusive("it holds no package that the matrix knows")
@@ -84,7 +86,7 @@ def _judged(result: Result, matrix: Matrix) -> list[str]:
     return sorted(names, key=lambda name: (name != "torch", kinds.get(name) != "framework", name))
 
 
-def _general_failure(head: Record, failures: Sequence[Check], result: Result, matrix: Matrix) -> list[Record]:
+def _general_failure(head: Record, failures: Sequence[CheckResult], result: RunResult, matrix: Matrix) -> list[Record]:
     record = _filled(head, [check for check in result.checks if not check.arch and not check.needs_gpu], matrix)
     if not (result.devices and result.driver) or blame(failures[0], matrix).cause not in OF_THE_HARDWARE:
         return [record._replace(archs=(ANY_ARCH,))]
@@ -92,51 +94,39 @@ def _general_failure(head: Record, failures: Sequence[Check], result: Result, ma
     return [record._replace(archs=(arch,), gpu=name, driver=result.driver) for arch, name in names.items()]
 
 
-def _by_architecture(head: Record, result: Result, matrix: Matrix) -> list[Record]:
-    imports = [check.status for check in result.checks if check.name.startswith("import:")]
-    if set(imports) != {"passed"}:
+def _by_architecture(head: Record, result: RunResult, matrix: Matrix) -> list[Record]:
+    if not result.imports_passed:
         return []
     records: list[Record] = []
     without_gpu = defaultdict(list)
     for arch in result.archs:
-        own = [check for check in result.checks if check.arch == arch and not check.needs_gpu]
-        failed = tuple(check.name.partition(":")[0] for check in own if check.status == "failed")
-        if not failed and any(device.arch == arch for device in result.devices) and _any_ran(result):
-            records += _on_gpu(head, arch, result, matrix)
-        elif failed or shows_kernels({check.name: check.status for check in own}):
+        level, gpu = result.level(arch), result.gpu_of(arch)
+        failed = tuple(check.kind for check in result.failed if check.arch == arch and not check.needs_gpu)
+        if gpu and not failed and (level is Level.RAN or _failed_on_gpu(arch, result)):
+            on_gpu = head._replace(archs=(arch,), gpu=gpu.name, driver=result.driver)
+            records.append(_filled(on_gpu, result.checks_for(arch), matrix))
+        elif failed or level is Level.BUILT:
             without_gpu[failed].append(arch)
     for archs in without_gpu.values():
-        checks = [check for check in result.checks if check.arch in ("", *archs) and not check.needs_gpu]
+        checks = [check for check in result.checks if check.arch in (None, *archs) and not check.needs_gpu]
         records.append(_filled(head._replace(archs=tuple(archs)), checks, matrix))
     return records
 
 
-def _any_ran(result: Result) -> bool:
-    return any(map(_ran_on_gpu, result.checks))
+def _failed_on_gpu(arch: str, result: RunResult) -> bool:
+    """Tell whether the failures are this GPU's. A check that stopped at another kind may never have reached it."""
+    failed = [check for check in result.checks_for(arch) if check.status == "failed"]
+    return bool(failed) and all(_failed_on(check, result) == {arch} for check in failed)
 
 
-def _ran_on_gpu(check: Check) -> bool:
-    """A user's own check may never touch the GPU, so its pass proves nothing."""
-    return check.needs_gpu and (check.status == "failed" or (check.status == "passed" and check.name[:5] != "file:"))
-
-
-def _on_gpu(head: Record, arch: str, result: Result, matrix: Matrix) -> Iterator[Record]:
-    """Nothing if a check failed on another kind of GPU, since it may never have reached this one."""
-    checks = [check for check in result.checks if check.arch in ("", arch)]
-    ran = list(filter(_ran_on_gpu, checks))
-    if ran and all(_failed_on(check, result) == {arch} for check in ran if check.status == "failed"):
-        name = next(device.name for device in result.devices if device.arch == arch)
-        yield _filled(head._replace(archs=(arch,), gpu=name, driver=result.driver), checks, matrix)
-
-
-def _failed_on(check: Check, result: Result) -> set[str]:
+def _failed_on(check: CheckResult, result: RunResult) -> set[str]:
     """The architectures that a failure may be due to. A check names the device that it stopped at."""
     named = re.match(r"cuda:(\d{1,3}):", check.detail)
     devices = result.devices[int(named[1]) :][:1] if named else result.devices
     return {check.arch} if check.arch else {device.arch for device in devices}
 
 
-def _filled(record: Record, checks: Sequence[Check], matrix: Matrix) -> Record:
+def _filled(record: Record, checks: Sequence[CheckResult], matrix: Matrix) -> Record:
     def named(status: str) -> tuple[str, ...]:
         return tuple(check.name for check in checks if check.status == status)
 

@@ -18,7 +18,7 @@ from envpin.matrix.evidence_tables import REPEATS, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model import Build, PartialVersion
 from envpin.model.cell import Cell, Pin
-from envpin.model.evidence import arch_key
+from envpin.model.evidence import NO_RUNNER, arch_key
 from envpin.model.requirements import parse_stored
 from envpin.runs import clock
 from envpin.runs.answers import Answers, Question
@@ -30,6 +30,8 @@ from envpin.util.errors import InputError
 
 Request = Sequence[Requirement]
 T = TypeVar("T")
+_MOST_JOBS = 256
+"""GitHub refuses a larger job matrix."""
 
 
 class Planned(NamedTuple):
@@ -134,7 +136,7 @@ class Planner:
     def _retries(self) -> Iterator[Planned]:
         """Failures that have not repeated yet, and releases that came out beyond a learned bound."""
         unconfirmed = [runs[-1] for _, runs in open_failures(self._records) if len(runs) < REPEATS]
-        for cell in _cells_named([record.cell for record in unconfirmed if record.runner != "smoke"]):
+        for cell in _cells_named([record.cell for record in unconfirmed if record.runner != NO_RUNNER]):
             yield from filter(None, [self._consider(cell, "retry", again=True)])
         for cell in retries(self._matrix, self._records):
             yield from filter(None, [self._consider(cell, "retry")])
@@ -151,7 +153,7 @@ class Planner:
 
     def _stale(self) -> Iterator[Planned]:
         """Oldest first. Failed cells come round too, since a later pass is what lifts a failure."""
-        latest = {record.cell: record.when for record in self._records if record.runner != "smoke"}
+        latest = {record.cell: record.when for record in self._records if record.runner != NO_RUNNER}
         old = sorted((when, cell) for cell, when in latest.items() if when < self._stale_before)
         for cell in _cells_named([cell for _, cell in old]):
             yield from filter(None, [self._consider(cell, "stale")])
@@ -178,6 +180,16 @@ def _cells_named(ids: Sequence[str]) -> Iterator[Cell]:
     for text in ids:
         with suppress(InputError):
             yield Cell.parse(text)
+
+
+def ci_jobs(plan: Sequence[Planned]) -> dict[str, object]:
+    """Return the `jobs` of a plan for a workflow's matrix, and the least valuable ones, `deferred` to the next plan."""
+    on_gpus = [
+        {"cell": row.id, "runner": runner.label, "using": runner.using} for row in plan for runner in row.runners
+    ]
+    wanted = {"build": [{"cell": row.id} for row in plan if row.build], "gpu": on_gpus}
+    jobs = {kind: rows[:_MOST_JOBS] for kind, rows in wanted.items()}
+    return {"jobs": jobs, "deferred": [row for rows in wanted.values() for row in rows[_MOST_JOBS:]]}
 
 
 def shard(plan: Sequence[T], number: int, count: int) -> list[T]:

@@ -9,15 +9,17 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envpin.model import PLATFORMS, Arch
+from envpin.images.report import CheckResult, SmokeReport, typed_value
+from envpin.model import PLATFORMS
 from envpin.model.cell import Cell
-from envpin.model.evidence import split_key
+from envpin.model.evidence import NO_RUNNER, RUNNERS, split_key
 from envpin.runs import clock
 from envpin.runs.scrub import one_line
 from envpin.util.errors import InputError
@@ -27,55 +29,33 @@ from envpin.util.redact import redact
 SCHEMA = 1
 INSTALL = "install"
 """The one check of a run that got no further."""
-T = TypeVar("T")
 
 
-class Check(NamedTuple):
-    name: str
-    status: str
-    needs_gpu: bool
-    arch: str
-    detail: str
-    output: str
-    inconclusive: bool
+@dataclass(frozen=True)
+class RunResult(SmokeReport):
+    """A smoke report that is fit to be recorded."""
 
-
-class Device(NamedTuple):
-    name: str
-    arch: str
-
-
-class Result(NamedTuple):
     run: str
     """A digest of the file's content, so that one run counts once however often it is recorded."""
     when: str
     python: str
     platform: str
     packages: dict[str, str]
-    archs: tuple[str, ...]
-    devices: tuple[Device, ...]
     driver: str
-    checks: tuple[Check, ...]
     checks_hash: str
-    partial: bool
     cell: Cell | None = None
     lock: str = ""
     stack: tuple[str, ...] = ()
-    runner: str = "smoke"
+    runner: str = NO_RUNNER
     base: str = ""
     nvcc: str = ""
-    stand_in: bool = False
-
-    @property
-    def failures(self) -> list[Check]:
-        return [check for check in self.checks if check.status == "failed"]
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_result(path: Path) -> Result:
+def read_result(path: Path) -> RunResult:
     try:
         return parse_result(json.loads(read_text(path)))
     except (json.JSONDecodeError, RecursionError):
@@ -85,25 +65,23 @@ def read_result(path: Path) -> Result:
     raise InputError(f"{path} is not a usable result: {reason}", "Run the cell, or `envpin smoke --json`, again.")
 
 
-def parse_result(document: object) -> Result:
+def parse_result(document: object) -> RunResult:
     """Raises ValueError, which names the key at fault."""
     if not isinstance(document, dict) or type(document.get("schema")) is not int:
         raise ValueError("it states no schema")
     if document["schema"] != SCHEMA:
         raise ValueError(f"it has schema {document['schema']}, and this envpin reads {SCHEMA}")
-    result = Result(
+    report = SmokeReport.from_json(document)
+    devices = tuple(device._replace(name=one_line(device.name, 100)) for device in report.devices)
+    result = RunResult(
+        **vars(replace(report, checks=tuple(map(_cleaned, report.checks)), devices=devices)),
         run=digest(document)[:16],
-        when=_value(document, "date", str),
+        when=typed_value(document, "date", str),
         python=".".join(_like(document, "python", r"3\.\d\d?(\.\d[\w+]*)?").split(".")[:2]),
         platform=_like(document, "platform", "|".join(PLATFORMS)),
-        packages=_packages(_value(document, "packages", dict)),
-        archs=tuple(dict.fromkeys(map(_arch, _value(document, "archs", list)))),
-        devices=tuple(_device(row) for row in _rows(document, "hardware")),
+        packages=_packages(typed_value(document, "packages", dict)),
         driver=_like(document, "driver", r"(\d{3,4}(\.\d{1,4}){0,2})?", ""),
-        checks=tuple(_check(row) for row in _rows(document, "checks")),
         checks_hash=_like(document, "checks_hash", "[0-9a-f]{16,64}")[:16],
-        partial=_value(document, "partial", bool, False),
-        stand_in=_value(document, "stand_in", bool, False),
         nvcc=_like(document, "nvcc", r"(\d\d?\.\d\d?)?", ""),
     )
     if "cell" in document:
@@ -115,67 +93,38 @@ def parse_result(document: object) -> Result:
 def _claims(document: Mapping[str, Any]) -> list[object]:
     """The levels that the file states. They are never used, since levels are derived from the checks."""
     stated = [document.get("level"), document.get("evidence")]
-    return [claim for each in stated for claim in (each.values() if isinstance(each, dict) else [each])]
-
-
-def _value(row: Mapping[str, Any], key: str, kind: type[T], default: T | None = None) -> T:
-    value = default if row.get(key) is None else row[key]
-    if not isinstance(value, kind):
-        raise ValueError(f"`{key}` is missing" if value is None else f"`{key}` has the wrong type")
-    return value
+    return [claim for value in stated for claim in (value.values() if isinstance(value, dict) else [value])]
 
 
 def _like(row: Mapping[str, Any], key: str, pattern: str, default: str | None = None) -> str:
-    value = _value(row, key, str, default)
+    value = typed_value(row, key, str, default)
     if not re.fullmatch(pattern, value, re.ASCII):
         raise ValueError(f"`{key}` cannot be {value[:60]!r}")
     return value
 
 
-def _rows(document: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
-    rows: list[Any] = _value(document, key, list, [])
-    if not all(isinstance(row, dict) for row in rows):
-        raise ValueError(f"`{key}` must hold objects")
-    return rows
-
-
-def _arch(text: object) -> str:
-    return str(Arch(*Arch.parse(str(text))[:2]))
-
-
 def _packages(versions: Mapping[str, Any]) -> dict[str, str]:
     if not versions:
         raise ValueError("`packages` is empty")
-    return {canonicalize_name(name, validate=True): str(Version(_value(versions, name, str))) for name in versions}
-
-
-def _device(row: Mapping[str, Any]) -> Device:
-    return Device(one_line(_value(row, "name", str, ""), 100), _arch(row.get("arch")))
+    return {canonicalize_name(name, validate=True): str(Version(typed_value(versions, name, str))) for name in versions}
 
 
 def check_name(name: str) -> str:
-    """As a record lists it."""
+    """Return a check's name as a record spells it."""
     return re.sub(r"[^\w.:@+-]", "-", name, flags=re.ASCII)
 
 
-def _check(row: Mapping[str, Any]) -> Check:
-    return Check(
-        name=check_name(_like(row, "name", r".{1,80}")),
-        status=_like(row, "status", "passed|failed|not-run"),
-        needs_gpu=_value(row, "needs_gpu", bool),
-        arch=_arch(row["arch"]) if row.get("arch") else "",
-        detail=redact(_value(row, "detail", str, ""))[:4000],
-        output=redact(_value(row, "output", str, ""))[-20_000:],
-        inconclusive=_value(row, "inconclusive", bool, False),
-    )
+def _cleaned(check: CheckResult) -> CheckResult:
+    name = check_name(_like(check._asdict(), "name", r".{1,80}"))
+    return check._replace(name=name, detail=redact(check.detail)[:4000], output=redact(check.output)[-20_000:])
 
 
-def _with_cell(result: Result, document: Mapping[str, Any]) -> Result:
+def _with_cell(result: RunResult, document: Mapping[str, Any]) -> RunResult:
     try:
-        cell = Cell.parse(_value(document, "cell", str))
+        cell = Cell.parse(typed_value(document, "cell", str))
     except InputError as error:
         raise ValueError(error.message) from None
-    stack = tuple(map(str, _value(document, "stack", list)))
+    stack = tuple(map(str, typed_value(document, "stack", list)))
     if not stack or (cell.python, cell.platform) != (result.python, result.platform):
         raise ValueError(f"its stack, Python or platform is not that of {cell}")
     if cell.nvcc not in ("", result.nvcc):
@@ -183,16 +132,17 @@ def _with_cell(result: Result, document: Mapping[str, Any]) -> Result:
     for name, version in (*map(split_key, stack), *(pin[:2] for pin in cell.pins)):
         if result.packages.get(name) != version:
             raise ValueError(f"it speaks for {name} {version}, which was not installed")
-    return result._replace(
+    return replace(
+        result,
         cell=cell,
         stack=stack,
         lock=_like(document, "lock", "[0-9a-f]{64}"),
-        runner=_like(document, "runner", "docker|venv"),
-        base=one_line(_value(document, "base", str, "")),
+        runner=_like(document, "runner", "|".join(RUNNERS)),
+        base=one_line(typed_value(document, "base", str, "")),
     )
 
 
-def _require_consistent(result: Result, claims_gpu: bool) -> None:
+def _require_consistent(result: RunResult, claims_gpu: bool) -> None:
     if not clock.is_time(result.when) or result.when > clock.shifted(clock.now(), 1 / 24):
         raise ValueError(f"its date, {result.when[:40]!r}, is not a past time in the form 2026-01-31T02:00:00Z")
     names = [check.name for check in result.checks]

@@ -8,7 +8,7 @@ import platform
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -58,6 +58,8 @@ class Locked(NamedTuple):
 
 
 class Runner(Protocol):
+    """Installs a cell's lock and smokes it. A new one goes into `RUNNER_TYPES`, under a name of `RUNNERS`."""
+
     name: str
 
     def target(self, placed: Placed) -> Target:
@@ -126,11 +128,13 @@ class DockerRunner:
             kept = self._kept()
             if adding:
                 # A rebuild took the tag, so the image that had it goes by its id.
-                older = (_by_id(each) if each.tag == adding.tag else each for each in kept if each.id != adding.id)
+                older = (
+                    replace(old, tag=old.id) if old.tag == adding.tag else old for old in kept if old.id != adding.id
+                )
                 kept = [*older, adding]
-            while kept and sum(each.size for each in kept) > limit:
+            while kept and sum(image.size for image in kept) > limit:
                 self._engine.remove(kept.pop(0))
-            rows = [[each.tag, each.id, each.size, each.stages] for each in kept]
+            rows = [[image.tag, image.id, image.size, image.stages] for image in kept]
             write_atomic(self._ledger, json.dumps(rows), durable=False)
 
     def _kept(self) -> list[Image]:
@@ -140,20 +144,16 @@ class DockerRunner:
         return []
 
 
-def _by_id(image: Image) -> Image:
-    return Image(image.id, image.id, image.size, image.labels, image.stages)
-
-
-@dataclass
 class VenvRunner:
     """For a rented container or a cluster. Downloads are cached while the budget has room."""
 
-    matrix: Matrix
-    budget: int
-    name: str = "venv"
+    name = "venv"
+
+    def __init__(self, matrix: Matrix, base: str, budget: int) -> None:
+        self._matrix, self._budget = matrix, budget
 
     def target(self, placed: Placed) -> Target:
-        here, target, nvcc = detect_target(self.matrix), placed.target, placed.cell.nvcc
+        here, target, nvcc = detect_target(self._matrix), placed.target, placed.cell.nvcc
         if here.wheel_platform != target.platform:
             raise OutsideError(f"this machine is {here.platform}, not {target.platform}", "Run the cell elsewhere.")
         if nvcc and not (here.nvcc and here.nvcc.agrees(PartialVersion.parse(nvcc))):
@@ -166,9 +166,16 @@ class VenvRunner:
 
     @contextmanager
     def installed(self, locked: Locked, progress: Progress) -> Iterator[Smoke]:
-        with _download_cache(_spare(self.budget, locked)):
-            python = sync(locked.directory, locked.directory / "venv", matrix=self.matrix, progress=progress)
+        with _download_cache(_spare(self._budget, locked)):
+            python = sync(locked.directory, locked.directory / "venv", matrix=self._matrix, progress=progress)
             yield lambda options: smoke_venv(python, options, progress)
+
+
+RUNNER_TYPES: dict[str, Callable[[Matrix, str, int], Runner]] = {
+    DockerRunner.name: DockerRunner,
+    VenvRunner.name: VenvRunner,
+}
+"""Each takes the matrix, the base image, and the bytes of disk that it may fill."""
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from envpin.matrix.evidence import DIRECTORY, read_records, to_document
 from envpin.matrix.schema import SCHEMAS, faults
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record, split_key
-from envpin.runs import learned
+from envpin.runs import OVERLAY, learned
 from envpin.util import toml_text
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import TEMPORARY, write_atomic
@@ -24,14 +24,23 @@ _PATIENCE_SECONDS = 300
 
 
 def writable_layer(matrix: Matrix, chosen: Path | None) -> Path:
-    """Where records and bounds go: the chosen directory, else the last overlay, else the checkout that we stand in."""
-    last = matrix.layers[-1]
-    if chosen or len(matrix.layers) > 1:
-        return chosen or last
-    if last.resolve() == (Path.cwd() / "matrix").resolve() or last not in (bundled("matrix"), data_dir() / "matrix"):
-        return last
+    """Return where records and bounds go. Raise InputError if none is chosen and there is no default."""
+    if layer := chosen or _default_layer(matrix):
+        return layer
     hint = "Give --into DIR, then name that directory with --matrix or ENVPIN_MATRIX to have it used."
     raise InputError("there is no overlay to write to", hint)
+
+
+def _default_layer(matrix: Matrix) -> Path | None:
+    """Return the last overlay, else a base matrix that is the user's own or that of the checkout we stand in."""
+    last = matrix.layers[-1]
+    installed = len(matrix.layers) == 1 and last in (bundled("matrix"), data_dir() / "matrix")
+    return last if not installed or last.resolve() == (Path.cwd() / "matrix").resolve() else None
+
+
+def record_command(matrix: Matrix, results: Path) -> str:
+    """Return the command line that records `results`, into a new overlay if there is none to write to."""
+    return matrix.command("matrix", "record", results, *(() if _default_layer(matrix) else ("--into", OVERLAY)))
 
 
 def with_layer(matrix: Matrix, layer: Path) -> Matrix:

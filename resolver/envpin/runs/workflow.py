@@ -47,7 +47,7 @@ _RESULTS = """
 def own_workflow() -> str:
     """What `.github/workflows/nightly.yml` holds."""
     run = 'nox -s "cell($CELL)" --'
-    return _render(MATRIX="matrix", BUDGET="40", VARIABLES="", INSTALL="--editable .", RUN=run)
+    return _render(MATRIX="matrix", BUDGET="40", VARIABLES="", INSTALL="--editable . nox", RUN=run)
 
 
 def project_workflow(overlay: str, source: str, budget: int) -> str:

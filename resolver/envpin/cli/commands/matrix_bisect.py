@@ -15,15 +15,10 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.util.errors import EnvpinError, InputError
-
-if TYPE_CHECKING:
-    from envpin.matrix.store import Matrix
-    from envpin.model.evidence import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,17 +31,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from envpin.runs.bisect import learn_bound
+    from envpin.runs.bisect_inputs import named_pair, open_pairs
     from envpin.runs.store import writable_layer
 
-    if bool(args.failed) == args.open or (args.open and args.passing):
-        raise InputError("name one failed run, or give --open", "`envpin matrix list --failed` shows the failures.")
     matrix = load_matrix(args)
-    pairs = _pairs(args, matrix)
+    if bool(args.failed) == args.open or (args.open and args.passing):
+        hint = f"`{matrix.command('matrix', 'list', '--failed')}` shows the failures."
+        raise InputError("name one failed run, or give --open", hint)
+    pairs = list(open_pairs(matrix)) if args.open else [named_pair(args.failed, args.passing, matrix)]
     layer = writable_layer(matrix, args.into)
     bounds, unbounded = [], []
     for passing, failure in pairs:
         try:
-            bounds.append(_bisect(passing, failure, matrix, layer))
+            bounds.append(learn_bound(passing, failure, matrix, layer, _progress))
             _say(args, "{cell}: the first bad version is {package} {first_bad}, after {last_good}", bounds[-1])
             _say(args, "wrote a bound on {owner} to {file}", bounds[-1])
         except EnvpinError as error:
@@ -61,36 +59,10 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(unbounded))
 
 
+def _progress(line: str) -> None:
+    print(output.clean(line), file=sys.stderr)
+
+
 def _say(args: argparse.Namespace, line: str, values: dict[str, str]) -> None:
     if not args.json:
         output.say(line.format_map(values))
-
-
-def _pairs(args: argparse.Namespace, matrix: Matrix) -> list[tuple[Record, Record]]:
-    from envpin.matrix.evidence import all_records
-    from envpin.runs.suspects import find_run, nearest_pass, unexplained
-
-    records = all_records(matrix)
-    if args.open:
-        return list(unexplained(records, matrix))
-    failure = find_run(args.failed, records, matrix, failed=True)
-    passing = find_run(args.passing, records, matrix, failed=False) if args.passing else nearest_pass(failure, records)
-    if passing is None:
-        hint = "Run and record a cell with older versions, or name a run with --passing."
-        raise InputError(f"no recorded run passed {failure.failed[0]} under Python {failure.python}", hint)
-    return [(passing, failure)]
-
-
-def _bisect(passing: Record, failure: Record, matrix: Matrix, layer: Path) -> dict[str, str]:
-    from envpin.runs import store
-    from envpin.runs.bench import open_bench
-    from envpin.runs.bisect import Bisection
-    from envpin.runs.learned import rule_for, write_rule
-
-    with open_bench(failure, matrix) as bench:
-        found = Bisection(passing, failure, bench, lambda line: print(output.clean(line), file=sys.stderr)).run()
-    with store.writing(layer):
-        store.add_records(layer, [passing, failure])
-        path = write_rule(layer, found.owner, rule_for(found, matrix))
-    fields = {key: getattr(found, key) for key in ("package", "last_good", "first_bad", "owner", "trail")}
-    return {"cell": failure.cell, **fields, "file": str(path)}

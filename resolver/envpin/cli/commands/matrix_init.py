@@ -15,6 +15,8 @@ from pathlib import Path
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.planning import positive
+from envpin.matrix.store import Matrix
+from envpin.runs import OVERLAY
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.init import OVERLAY, cells_file, init, installed_from
+    from envpin.runs.init import cells_file, init, installed_from
 
-    cells = cells_file(args.gpu, args.python, args.runner, load_matrix(args))
+    matrix = load_matrix(args)
+    cells = cells_file(args.gpu, args.python, args.runner, matrix)
     source = args.source or installed_from()
     files = init(args.path, cells, source, args.budget, force=args.force)
     if args.json:
@@ -40,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
         return 0
     for path in files:
         output.say(f"wrote {path}")
-    output.say(f"See tonight's cells with: envpin matrix plan --matrix {args.path / OVERLAY}")
+    with_overlay = Matrix([*matrix.layers, args.path / OVERLAY])
+    output.say(f"See tonight's cells with: {with_overlay.command('matrix', 'plan')}")
     output.say("In the repository's settings, allow GitHub Actions to create pull requests.")
     if not source:
         output.say("Set the repository variable ENVPIN_SOURCE to a pip requirement for envpin, such as its git URL.")

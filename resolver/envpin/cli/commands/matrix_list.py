@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
+from envpin.matrix.targets import make_target
 from envpin.model.evidence import ANY_ARCH, arch_key
 
 
@@ -27,7 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from envpin.matrix.evidence import all_records
-    from envpin.matrix.targets import make_target
 
     matrix = load_matrix(args)
     archs = {arch_key(gpu) for gpu in make_target(matrix, args.gpu).gpus}
@@ -43,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
         output.print_json({"records": [record.to_json() for record in records]})
         return 0
     if not records:
-        output.say("No record fits. `envpin matrix plan` lists the cells that are worth running.")
+        output.say(f"No record fits. `{matrix.command('matrix', 'plan')}` lists the cells that are worth running.")
         return 0
-    rows = ((each.cell, each.outcome, each.hardware, each.when[:10], each.run, each.cause) for each in records)
+    rows = ((row.cell, row.outcome, row.hardware, row.when[:10], row.run, row.cause) for row in records)
     output.print_table(("cell", "outcome", "hardware", "date", "run", "cause"), rows)
     for record in (record for record in records if record.failed and (args.failed or args.logs)):
         output.say(f"\n{record.run}: {record.summary}", "bold")

@@ -34,16 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from envpin.runs.record import record
-    from envpin.runs.store import writable_layer
+    from envpin.runs.store import with_layer, writable_layer
 
     matrix = load_matrix(args)
     layer = writable_layer(matrix, args.into)
     outcome = record(args.results, matrix, layer)
     if args.json:
-        added = [each.to_json() for each in outcome.added]
+        added = [entry.to_json() for entry in outcome.added]
         output.print_json({**vars(outcome), "added": added, "matrix": str(layer)})
     else:
         _print(outcome, layer)
+        if outcome.added and layer.resolve() not in (own.resolve() for own in matrix.layers):
+            output.say(f"See them with: {with_layer(matrix, layer).command('matrix', 'list')}")
     if outcome.refused:
         more = f" (and {len(outcome.refused) - 1} more)" if outcome.refused[1:] else ""
         raise InputError(output.clean(outcome.refused[0]) + more, "Run that again. Every usable file was recorded.")
@@ -51,8 +53,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print(outcome: Recorded, layer: Path) -> None:
-    for each in outcome.added:
-        output.say(f"{each.outcome:6} {each.cell} ({each.hardware}) {each.summary}".rstrip())
+    for entry in outcome.added:
+        output.say(f"{entry.outcome:6} {entry.cell} ({entry.hardware}) {entry.summary}".rstrip())
     for label, lines in (
         ("lifted", outcome.lifted),
         ("not counted", outcome.inconclusive),

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.planning import positive
+from envpin.matrix.targets import parse_number
 from envpin.util.errors import InputError
 from envpin.util.files import write_atomic
 
@@ -38,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from envpin.matrix.cells import load_settings
-    from envpin.matrix.targets import parse_number
     from envpin.runs import clock, grid, page
     from envpin.runs.report import Report
 
@@ -66,7 +66,7 @@ def _print_grid(report: Report, driver: int | None) -> None:
 
     entries = report.recorded()
     if not entries:
-        output.say("No set has been run. Start with `envpin matrix run`, then `envpin matrix record`.")
+        output.say(f"No set has been run. Start with `{report.matrix.command('matrix', 'run')}`.")
         return
     output.print_table(*grid(report, entries, driver))
     output.say(LEGEND, "dim")

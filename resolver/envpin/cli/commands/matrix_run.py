@@ -18,6 +18,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,13 +26,13 @@ from envpin.cli import output
 from envpin.cli.options import load_matrix
 from envpin.cli.planning import add_plan_flags, plan_from, positive
 from envpin.model.cell import Cell
+from envpin.model.evidence import RUNNERS
 from envpin.runs import RESULTS
 from envpin.util.errors import OutsideError
 from envpin.util.guard import tree_inside
 
 if TYPE_CHECKING:
-    from envpin.matrix.store import Matrix
-    from envpin.runs.execute import Executor, Outcome
+    from envpin.runs.execute import Outcome
 
 _STAGES = ("locking", "installing", "smoking", "will retry")
 _STYLES = {"passed": "green", "failed": "bold red"}
@@ -40,7 +41,7 @@ _STYLES = {"passed": "green", "failed": "bold red"}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("cells", nargs="*", metavar="CELL", help="ids such as torch-2.1.2_py3.11, planned or not")
-    add("--runner", type=str.lower, choices=("docker", "venv"), default="docker", help="default: docker")
+    add("--runner", type=str.lower, choices=RUNNERS, default=RUNNERS[0], help=f"default: {RUNNERS[0]}")
     add("--base", default="", metavar="IMAGE", help="the base image; `local` makes one without a registry")
     add("--results", type=Path, default=RESULTS, metavar="DIR", help=f"where result files go (default: {RESULTS})")
     add("--disk", type=positive, default=25, metavar="GB", help="for images, environments and downloads (default: 25)")
@@ -52,14 +53,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from envpin.images.smoke import SmokeOptions
+    from envpin.runs.execute import Executor
     from envpin.runs.plan import shard
+    from envpin.runs.runners import GB, RUNNER_TYPES
+    from envpin.runs.store import record_command
 
     if args.results is RESULTS:
         tree_inside(Path(), RESULTS)
     matrix = load_matrix(args)
     named = list(dict.fromkeys(map(Cell.parse, args.cells)))
-    cells = shard(named, *args.shard) if named else [each.placed.cell for each in plan_from(args, matrix)]
-    executor = _executor(args, matrix)
+    cells = shard(named, *args.shard) if named else [planned.placed.cell for planned in plan_from(args, matrix)]
+    smoke = SmokeOptions(files=args.check, require_gpu=args.require_gpu, timeout=args.timeout)
+    make_runner = partial(RUNNER_TYPES[args.runner], matrix, args.base, args.disk * GB)
+    executor = Executor.create(matrix, args.gpu, make_runner, args.results, smoke, args.again)
     outcomes = []
     for number, cell in enumerate(cells, 1):
         started = time.monotonic()
@@ -70,28 +77,12 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         output.print_json({"cells": [outcome.to_json() for outcome in outcomes]})
     elif any(outcome.files for outcome in outcomes):
-        output.say(f"Record them with: envpin matrix record {args.results}")
+        output.say(f"Record them with: {record_command(matrix, args.results)}")
     if undone := [outcome for outcome in outcomes if outcome.status == "not-run"]:
         first = undone[0].detail.partition("\n")
         message = f"{len(undone)} of {len(cells)} cells could not be run, which counts against no set: {first[0]}"
         raise OutsideError(output.clean(message), first[2] or "Run the same command again; finished cells are kept.")
     return int(any(outcome.status != "passed" for outcome in outcomes))
-
-
-def _executor(args: argparse.Namespace, matrix: Matrix) -> Executor:
-    from envpin.images.smoke import SmokeOptions, refuse_empty
-    from envpin.matrix.cells import load_settings
-    from envpin.runs.cells import Cells
-    from envpin.runs.execute import Executor
-    from envpin.runs.runners import GB, DockerRunner, Runner, VenvRunner
-
-    cells = Cells(matrix, load_settings(matrix, args.gpu))
-    files = list(dict.fromkeys((*cells.settings.checks, *(path.resolve() for path in args.check))))
-    refuse_empty(files)
-    budget = args.disk * GB
-    runner: Runner = VenvRunner(matrix, budget) if args.runner == "venv" else DockerRunner(matrix, args.base, budget)
-    smoke = SmokeOptions(files=files, require_gpu=args.require_gpu, timeout=args.timeout)
-    return Executor(cells, runner, args.results, smoke, args.again)
 
 
 @contextmanager

@@ -14,7 +14,9 @@ from __future__ import annotations
 import argparse
 
 from envpin.cli import output
+from envpin.matrix.store import Matrix
 from envpin.util.errors import InputError
+from envpin.util.paths import bundled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.matrix.store import Matrix
     from envpin.runs.update import reset, update
-    from envpin.util.paths import bundled
 
     if bool(args.source) == args.reset:
         raise InputError("give either a SOURCE or --reset", "See `envpin matrix update --help`.")

@@ -67,7 +67,7 @@ def _print(report: SmokeReport) -> None:
     say()
     say(", ".join(f"{statuses.count(status)} {status}" for status in ("passed", "failed", "not-run")))
     document = report.to_json()
-    gpus = ", ".join(gpu["name"] for gpu in document["hardware"])
+    gpus = ", ".join(gpu.name for gpu in report.devices)
     refusal = (document["image"] or {}).get("no_gpu")
     say(
         f"GPUs: {gpus}, driver {document['driver']}"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envpin.lockfile.store import read_lock
+from envpin.matrix.evidence import all_records
 from envpin.matrix.evidence_tables import REPEATS, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import ANY_ARCH, Record, split_key
@@ -16,7 +17,18 @@ from envpin.runs.result import INSTALL
 from envpin.util.errors import InputError
 
 
-def find_run(name: str, records: Sequence[Record], matrix: Matrix, *, failed: bool) -> Record:
+def named_pair(failed: str, passed: str | None, matrix: Matrix) -> tuple[Record, Record]:
+    """Return the passing and the failed run with these names. The default pass is the nearest one on record."""
+    records = all_records(matrix)
+    failure = _find_run(failed, records, matrix, failed=True)
+    passing = _find_run(passed, records, matrix, failed=False) if passed else _nearest_pass(failure, records)
+    if passing is None:
+        hint = "Run and record a cell with older versions, or name a run with --passing."
+        raise InputError(f"no recorded run passed {failure.failed[0]} under Python {failure.python}", hint)
+    return passing, failure
+
+
+def _find_run(name: str, records: Sequence[Record], matrix: Matrix, *, failed: bool) -> Record:
     """The latest such run of a cell, or the one that a run's id, a result file or a lock's directory stands for."""
     path = Path(name)
     if path.is_file() and path.suffix.lower() == ".json":
@@ -32,11 +44,11 @@ def find_run(name: str, records: Sequence[Record], matrix: Matrix, *, failed: bo
     for record in reversed(found):
         if bool(record.failed) == failed:
             return record
-    hint = "`envpin matrix list` shows the runs; `envpin matrix run CELL` and `envpin matrix record` add one."
+    hint = f"`{matrix.command('matrix', 'list')}` shows the runs on record. To add one, run its cell and record it."
     raise InputError(f"there is no {'failed' if failed else 'passing'} run of {name}", hint)
 
 
-def nearest_pass(failure: Record, records: Sequence[Record]) -> Record | None:
+def _nearest_pass(failure: Record, records: Sequence[Record]) -> Record | None:
     """Of the runs that passed the failed check under the same Python, the one that shares the most versions."""
     pins, names = set(failure.packages), {split_key(key)[0] for key in failure.stack}
     passes = [
@@ -52,13 +64,14 @@ def nearest_pass(failure: Record, records: Sequence[Record]) -> Record | None:
     return max(reversed(passes), key=lambda record: len(pins.intersection(record.packages)), default=None)
 
 
-def unexplained(records: Sequence[Record], matrix: Matrix) -> Iterator[tuple[Record, Record]]:
+def open_pairs(matrix: Matrix) -> Iterator[tuple[Record, Record]]:
     """A passing and a failed run for each repeated failure that has no bound yet and needs no GPU or toolkit."""
+    records = all_records(matrix)
     explained = {bound.run for bound in bounds_in(matrix)}
     repeated = [runs for _, runs in open_failures(records) if len(runs) >= REPEATS]
     latest = {runs[-1].key: runs[-1] for runs in repeated if explained.isdisjoint(run.run for run in runs)}
     for _, failure in sorted(latest.items(), reverse=True):
         if failure.gpu or failure.nvcc or failure.failed[0] == INSTALL:
             continue
-        if passing := nearest_pass(failure, records):
+        if passing := _nearest_pass(failure, records):
             yield passing, failure
