@@ -19,7 +19,7 @@ from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.runs import clock
-from envpin.runs.cells import Cells
+from envpin.runs.cells import CellResolver
 from envpin.runs.execute import lock_cell
 from envpin.runs.outcomes import records_of
 from envpin.runs.plan import Planner
@@ -60,7 +60,7 @@ def cells():
     if not os.environ.get("ENVPIN_TEST_PLAN"):
         return ALWAYS
     matrix = Matrix.load()
-    planned = [each.placed.cell for each in Planner(matrix, load_settings(matrix), clock.now()).plan(BUDGET)]
+    planned = [each.resolved.cell for each in Planner(matrix, load_settings(matrix), clock.now()).plan(BUDGET)]
     # A variant from PyTorch's index has the same Python code as PyPI's build of that release.
     on_pypi = [
         cell._replace(pins=tuple(pin._replace(version=pin.version.partition("+")[0]) for pin in cell.pins))
@@ -87,7 +87,7 @@ def test_each_gpu_check_gets_as_far_as_the_device(cli, name, tmp_path, monkeypat
     monkeypatch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", os.path.expanduser("~/.cache/uv")))
     matrix, work = Matrix.load(), tmp_path / "work"
     runner = VenvRunner(matrix, "", 10**12)
-    _, locked = lock_cell(Cells(matrix, load_settings(matrix, ["a100"])), runner, Cell.parse(name), work)
+    _, locked = lock_cell(CellResolver(matrix, load_settings(matrix, ["a100"])), runner, Cell.parse(name), work)
     try:
         with runner.installed(locked, print):
             driver = build_driver(tmp_path / "driver", linked_functions(work / "venv"))

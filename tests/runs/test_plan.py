@@ -9,7 +9,7 @@ import pytest
 
 from envpin.model.cell import Cell, Pin
 from envpin.runs import clock
-from envpin.runs.coverage import Candidate, Coverage
+from envpin.runs.coverage import Combination, Coverage
 from envpin.runs.runners import image_tag
 from envpin.util.errors import InputError
 from runs.made import A100, SET, check, result
@@ -141,7 +141,7 @@ def test_gpu_jobs_go_to_the_runners_that_fit_and_lack_a_run(loop):
 
 def test_coverage_reaches_every_pair_in_far_fewer_runs_than_there_are_cells():
     span = "123456"
-    pool = [Candidate((Pin("a", a), Pin("b", b)), python) for a in span for b in span for python in span]
+    pool = [Combination((Pin("a", a), Pin("b", b)), python) for a in span for b in span for python in span]
     chosen = list(Coverage(["a", "b"], []).best_first(pool, lambda candidate: candidate))
 
     def pairs(candidates):

@@ -17,7 +17,7 @@ from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.runs import clock, execute, runners
-from envpin.runs.cells import Cells
+from envpin.runs.cells import CellResolver
 from envpin.runs.scratch import scratch
 from envpin.solve.resolve import resolve
 from envpin.util.errors import OutsideError
@@ -36,8 +36,8 @@ class Scripted:
     def __init__(self, *script):
         self.script, self.installs = list(script), 0
 
-    def target(self, placed):
-        return placed.target
+    def target(self, resolved):
+        return resolved.target
 
     def base(self, locked):
         return "made-up"
@@ -68,7 +68,7 @@ def run(loop, monkeypatch):
 
     def run(runner, cell=CELL, **options):
         matrix = Matrix.load()
-        cells = Cells(matrix, load_settings(matrix, ["a100", "t4", "rtx5090"]))
+        cells = CellResolver(matrix, load_settings(matrix, ["a100", "t4", "rtx5090"]))
         return execute.Executor(cells, runner, loop.results, pause=lambda _: None, **options).run(cell, lambda _: None)
 
     monkeypatch.setattr(execute, "lock_project", lock_project)
@@ -179,7 +179,7 @@ def test_images_are_removed_oldest_first_to_stay_under_the_budget(loop, monkeypa
     lock = Lock((LockedPackage("torch", "1", "wheel", (File("t.whl", "", "", 4 * runners.GB // 3),)),), {})
 
     def install(number, budget):
-        locked = runners.Locked(Cell.parse(f"torch-{number}_py3.11"), None, lock, None, tmp_path)
+        locked = runners.LockedCell(Cell.parse(f"torch-{number}_py3.11"), None, lock, None, tmp_path)
         with runners.DockerRunner(Matrix.load(), "", budget * runners.GB).installed(locked, print):
             assert f"envpin-cell:torch-{number}_py3.11" in held
 

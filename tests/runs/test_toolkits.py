@@ -11,7 +11,7 @@ from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion
 from envpin.model.cell import Cell
 from envpin.runs import runners
-from envpin.runs.cells import Cells
+from envpin.runs.cells import CellResolver
 from envpin.util.errors import OutsideError
 from runs.made import check, result
 
@@ -37,7 +37,7 @@ def judged(loop, nvcc):
 
 def place(cell):
     matrix = Matrix.load()
-    return Cells(matrix, load_settings(matrix, ["a100", "rtx5090"])).place(Cell.parse(cell))
+    return CellResolver(matrix, load_settings(matrix, ["a100", "rtx5090"])).resolve(Cell.parse(cell))
 
 
 def test_a_pass_proves_nothing_about_another_toolkit(loop):
@@ -59,8 +59,8 @@ def test_resolve_names_the_proven_toolkit_or_claims_no_proof(loop):
 
 def test_an_image_gets_the_proven_toolkit(loop):
     loop.record(jittor("12.2"))  # Without a record it gets 12.1, which has Jittor's cuDNN too.
-    placed = place("jittor-1.3.9.14_py3.11")
-    toolkit = Needs(placed.stack, {}, placed.target, placed.matrix).toolkit(to_build=False, to_run=False)
+    resolved = place("jittor-1.3.9.14_py3.11")
+    toolkit = Needs(resolved.stack, {}, resolved.target, resolved.matrix).toolkit(to_build=False, to_run=False)
     assert str(toolkit.source.version) == "12.2"
 
 
@@ -83,17 +83,17 @@ def test_a_result_from_another_toolkit_than_the_cells_is_refused(loop):
 
 
 def test_a_toolkit_that_the_judge_rejects_is_tried_all_the_same(loop):
-    placed = place("jittor-1.3.8.5_py3.11_nvcc12.2")
-    assert [str(gpu.sm) for gpu in placed.gpus] == ["8.0"]
-    target = replace(placed.target, nvcc=PartialVersion.parse("12.2"))
-    toolkit = Needs(placed.stack, {}, target, placed.matrix).toolkit(to_build=False, to_run=True, insist=True)
+    resolved = place("jittor-1.3.8.5_py3.11_nvcc12.2")
+    assert [str(gpu.sm) for gpu in resolved.gpus] == ["8.0"]
+    target = replace(resolved.target, nvcc=PartialVersion.parse("12.2"))
+    toolkit = Needs(resolved.stack, {}, target, resolved.matrix).toolkit(to_build=False, to_run=True, insist=True)
     assert (str(toolkit.source.version), toolkit.at_run_time) == ("12.2", True)
 
 
 def test_the_venv_runner_needs_the_cells_toolkit(loop, monkeypatch):
-    placed = place("jittor-1.3.9.14_py3.11_nvcc12.2")
+    resolved = place("jittor-1.3.9.14_py3.11_nvcc12.2")
     monkeypatch.setattr(
-        runners, "detect_target", lambda _: replace(placed.target, nvcc=PartialVersion.parse("12.4.131"))
+        runners, "detect_target", lambda _: replace(resolved.target, nvcc=PartialVersion.parse("12.4.131"))
     )
     with pytest.raises(OutsideError, match=r"needs nvcc 12\.2"):
-        runners.VenvRunner(placed.matrix, "", 1).target(placed)
+        runners.VenvRunner(resolved.matrix, "", 1).target(resolved)

@@ -10,7 +10,7 @@ from envpin.cli.options import add_common_flags
 
 if TYPE_CHECKING:
     from envpin.matrix.store import Matrix
-    from envpin.runs.plan import Planned
+    from envpin.runs.plan import PlannedCell
 
 DEFAULT_BUDGET = 20
 
@@ -38,7 +38,7 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
     add_common_flags(parser)
 
 
-def plan_from(args: argparse.Namespace, matrix: Matrix) -> list[Planned]:
+def plan_from(args: argparse.Namespace, matrix: Matrix) -> list[PlannedCell]:
     from envpin.matrix.cells import load_settings
     from envpin.runs import clock
     from envpin.runs.plan import Planner, shard

@@ -9,7 +9,7 @@ from envpin.compat import rules
 from envpin.compat.arch import spell
 from envpin.compat.context import TORCH, Context, describe, needs_flag, unknown
 from envpin.compat.toolkits import distance
-from envpin.matrix.cuda import Toolkit
+from envpin.matrix.cuda import CudaRelease
 from envpin.matrix.rows import Row, words
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion, Target
 from envpin.model.finding import errors_in
@@ -69,7 +69,7 @@ class Job:
             return min(sm, max(self.torch.cubin)._replace(suffix=""))
         return sm
 
-    def faults(self, toolkit: Toolkit) -> Iterator[Finding]:
+    def faults(self, toolkit: CudaRelease) -> Iterator[Finding]:
         """Why this toolkit cannot do the job."""
         yield from self._against_torch(toolkit)
         yield from self._against_gpus(toolkit)
@@ -77,7 +77,7 @@ class Job:
         yield from self._against_compiler(toolkit)
         yield from errors_in(self.ruled(nvcc=self.context.target.nvcc if self._is_installed(toolkit) else toolkit.cuda))
 
-    def doubts(self, toolkit: Toolkit) -> bool:
+    def doubts(self, toolkit: CudaRelease) -> bool:
         """Whether a rule leaves it open that this toolkit does the job."""
         own = (rule for rule in self.context.package(self.build).rules if within(self.build.version, rule.versions))
         spans = (
@@ -85,7 +85,7 @@ class Job:
         )
         return any(in_range(toolkit.cuda, span) is False for span in spans)
 
-    def _is_installed(self, toolkit: Toolkit) -> bool:
+    def _is_installed(self, toolkit: CudaRelease) -> bool:
         nvcc = self.context.target.nvcc
         return nvcc is not None and len(nvcc.parts) > 1 and nvcc.agrees(toolkit.cuda)
 
@@ -99,7 +99,7 @@ class Job:
         ]
         return findings + [it for it in own if it.cause in _TOOL_CAUSES or it.missing in ("nvcc", "gcc")]
 
-    def _against_torch(self, toolkit: Toolkit) -> Iterator[Finding]:
+    def _against_torch(self, toolkit: CudaRelease) -> Iterator[Finding]:
         torch = self.torch
         if torch and torch.cuda and torch.cuda.major != toolkit.cuda.major:
             message = f"{self.build} is compiled from source, and nvcc {toolkit.cuda} does not fit {describe(torch)}"
@@ -109,7 +109,7 @@ class Job:
             message = f"{self.build} is compiled as C++{self.cxx}, and nvcc {toolkit.cuda} stops at C++{toolkit.cxx}"
             yield self.error(Cause.NVCC_TORCH_MISMATCH, message, "Install a newer CUDA toolkit.", toolkit.source)
 
-    def _against_gpus(self, toolkit: Toolkit) -> Iterator[Finding]:
+    def _against_gpus(self, toolkit: CudaRelease) -> Iterator[Finding]:
         cuda = self.context.cuda
         for gpu, sm in self.context.target.nvidia:
             arch = self.arch_for(sm)
@@ -123,7 +123,7 @@ class Job:
             message = f"{self.build} is compiled from source, and nvcc {toolkit.cuda} cannot compile for {gpu}"
             yield self.error(Cause.NVCC_ARCH_UNSUPPORTED, message, fix, cuda.target_source(arch))
 
-    def _against_driver(self, toolkit: Toolkit) -> Iterator[Finding]:
+    def _against_driver(self, toolkit: CudaRelease) -> Iterator[Finding]:
         target = self.context.target
         floor = self.context.cuda.floor(toolkit.cuda, target.windows_driver)
         if not self.torch and floor and target.driver and target.driver.below(floor.driver):
@@ -132,7 +132,7 @@ class Job:
             )
             yield self.error(Cause.DRIVER_TOO_OLD, message, "Update the driver, or use an older toolkit.", floor.source)
 
-    def _against_compiler(self, toolkit: Toolkit) -> Iterator[Finding]:
+    def _against_compiler(self, toolkit: CudaRelease) -> Iterator[Finding]:
         target, cause = self.context.target, Cause.HOST_COMPILER_UNSUPPORTED
         name = _host_compiler(target)
         version: PartialVersion | None = getattr(target, name)
@@ -147,7 +147,7 @@ class Job:
             message = f"{self.build} is compiled as C++{self.cxx}, which needs gcc {self.gcc_min}, not {version}"
             yield self.error(cause, message, f"Install gcc {self.gcc_min} or later.", "matrix.toml: gcc_for_cxx")
 
-    def toolkits(self) -> list[Toolkit]:
+    def toolkits(self) -> list[CudaRelease]:
         """The toolkits that it may be compiled with, best first."""
         cuda, target = self.context.cuda, self.context.target
         if target.nvcc:

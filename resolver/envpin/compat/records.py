@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from envpin.compat.context import NUMPY
 from envpin.compat.toolchain import toolchain_for
-from envpin.matrix.evidence_index import Failure, Index, index_of
+from envpin.matrix.evidence_index import EvidenceIndex, StandingFailure, index_of
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, Level, PartialVersion, Stack, Target
 from envpin.model.evidence import ANY_ARCH, arch_key, build_key, split_key
@@ -70,7 +70,9 @@ def recorded_findings(stack: Stack, target: Target, matrix: Matrix) -> list[Find
     return list(filter(None, exact)) or list(islice(_near_misses(failures, stack, target, matrix), 1))
 
 
-def _near_misses(failures: Sequence[Failure], stack: Stack, target: Target, matrix: Matrix) -> Iterator[Finding]:
+def _near_misses(
+    failures: Sequence[StandingFailure], stack: Stack, target: Target, matrix: Matrix
+) -> Iterator[Finding]:
     """Where GPU builds have only ever failed together, another NumPy or setuptools beside them is a poor bet."""
     if not failures:
         return
@@ -90,24 +92,24 @@ def _near_misses(failures: Sequence[Failure], stack: Stack, target: Target, matr
                 yield finding._replace(severity="warning", message=message, packages=names, avoided=True)
 
 
-def _on_machine(target: Target, index: Index) -> int:
+def _on_machine(target: Target, index: EvidenceIndex) -> int:
     """No record covers a platform that is not stated."""
     sets = index.having(f"platform {target.wheel_platform}")
     return sets & index.having(f"python {target.python.first(2)}") if target.python else sets
 
 
-def _holding(stack: Stack, target: Target, index: Index) -> int:
+def _holding(stack: Stack, target: Target, index: EvidenceIndex) -> int:
     sets = _on_machine(target, index) if stack.builds and target.python else 0
     for build in stack.builds:
         sets = sets and sets & index.having(build_key(build))
     return sets
 
 
-def _built_for(target: Target, index: Index) -> list[int]:
+def _built_for(target: Target, index: EvidenceIndex) -> list[int]:
     return [index.having(f"built {arch_key(gpu)}") for gpu in target.gpus if gpu.vendor != "cpu"]
 
 
-def _ran_on(arch: str, target: Target, index: Index) -> int:
+def _ran_on(arch: str, target: Target, index: EvidenceIndex) -> int:
     """A pass speaks for its driver and newer ones. A target that states no driver has a current one."""
     sets = 0
     for driver in index.drivers.get(arch, ()):
@@ -116,13 +118,13 @@ def _ran_on(arch: str, target: Target, index: Index) -> int:
     return sets
 
 
-def _level(sets: int, target: Target, index: Index) -> Level:
+def _level(sets: int, target: Target, index: EvidenceIndex) -> Level:
     """Of sets that are known to be built. WSL shares Linux's wheels and not its driver."""
     ran = target.gpus and all(sets & _ran_on(arch_key(gpu), target, index) for gpu in target.gpus)
     return Level.RAN if ran and target.platform != "wsl" else Level.BUILT
 
 
-def _newest_first(sets: int, names: Sequence[str], index: Index, accept: Accept | None) -> Iterator[int]:
+def _newest_first(sets: int, names: Sequence[str], index: EvidenceIndex, accept: Accept | None) -> Iterator[int]:
     if not names:
         yield from _by_numpy(sets, index)
         return
@@ -133,7 +135,7 @@ def _newest_first(sets: int, names: Sequence[str], index: Index, accept: Accept 
             yield from _newest_first(holding, names[1:], index, accept)
 
 
-def _by_numpy(sets: int, index: Index) -> Iterator[int]:
+def _by_numpy(sets: int, index: EvidenceIndex) -> Iterator[int]:
     """Among equals, a set whose NumPy some other package held back comes later."""
     for version in index.versions.get(NUMPY, ()):
         if holding := sets & index.having(f"{NUMPY}=={version}"):
@@ -142,7 +144,7 @@ def _by_numpy(sets: int, index: Index) -> Iterator[int]:
     yield sets
 
 
-def _finding(failure: Failure, stack: Stack, target: Target, index: Index) -> Finding | None:
+def _finding(failure: StandingFailure, stack: Stack, target: Target, index: EvidenceIndex) -> Finding | None:
     stated = {"python": target.python and str(target.python.first(2)), "platform": target.wheel_platform}
     if failure.nvcc:
         stated["nvcc"] = _toolkit(target, failure.nvcc)
@@ -168,7 +170,7 @@ def _toolkit(target: Target, failed: str) -> str | None:
     return str(target.nvcc.first(2))
 
 
-def _quoted(failure: Failure) -> Finding:
+def _quoted(failure: StandingFailure) -> Finding:
     builds = sorted(map(split_key, failure.stack))
     where = f"Python {failure.python}, {failure.platform}" + (f", nvcc {failure.nvcc}" if failure.nvcc else "")
     if failure.arch != ANY_ARCH:

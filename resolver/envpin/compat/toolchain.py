@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from envpin.compat.compiling import Job, job_for
 from envpin.compat.context import TORCH, Context, needs_flag, unknown
-from envpin.matrix.cuda import Toolkit
+from envpin.matrix.cuda import CudaRelease
 from envpin.matrix.evidence_index import index_of
 from envpin.matrix.rows import Row
 from envpin.matrix.store import Matrix
@@ -110,7 +110,7 @@ def proven_toolkits(builds: Sequence[Build], matrix: Matrix) -> set[str]:
     return {nvcc for nvcc in index.toolkits if sets & index.having(f"nvcc {nvcc}")}
 
 
-def _best_toolkit(jobs: Sequence[Job], matrix: Matrix) -> Toolkit | None:
+def _best_toolkit(jobs: Sequence[Job], matrix: Matrix) -> CudaRelease | None:
     """Of those without a fault: one that has passed with these builds, else one that no rule doubts, else any."""
     proven, doubted = proven_toolkits([build for job in jobs for build in job.builds], matrix), None
     for toolkit in sorted(jobs[0].toolkits(), key=lambda each: str(each.cuda) not in proven):
@@ -121,7 +121,7 @@ def _best_toolkit(jobs: Sequence[Job], matrix: Matrix) -> Toolkit | None:
     return doubted
 
 
-def _gcc_is_safe(major: int, toolkit: Toolkit, jobs: Sequence[Job]) -> bool:
+def _gcc_is_safe(major: int, toolkit: CudaRelease, jobs: Sequence[Job]) -> bool:
     findings = (it for job in jobs for it in job.ruled(nvcc=toolkit.cuda, gcc=PartialVersion.parse(str(major))))
     return not any(it.missing == "gcc" or it.cause is Cause.HOST_COMPILER_UNSUPPORTED for it in findings)
 

@@ -32,7 +32,7 @@ _INSTALL = {
 
 
 class LocalBase(NamedTuple):
-    """Its tag says all that it holds, so a missing one can be made from its name."""
+    """A base image made on this machine. Its tag says all that it holds, so it can be made from its name."""
 
     python: str
     cuda: str = ""
@@ -73,7 +73,7 @@ def _conda(root: Path, prefix: str, packages: Sequence[str], *flags: str) -> Pat
 
 
 def _tidy(folder: Path, *more: str) -> None:
-    """conda-meta names this machine's paths and channel URLs, which may hold credentials."""
+    """Delete the manuals, and conda-meta, which names this machine's paths and channel URLs."""
     for name in ("conda-meta", "share/man", "share/doc", "share/info", "man", *more):
         shutil.rmtree(folder / name, ignore_errors=True)
 
@@ -92,7 +92,7 @@ def _lay_out_python(root: Path, version: str) -> None:
 
 
 def _lay_out_cuda(root: Path, base: LocalBase, catalog: Catalog) -> None:
-    """In the shape of NVIDIA's images: /usr/local/cuda with bin, include and lib64."""
+    """Install a toolkit in the shape of NVIDIA's images: /usr/local/cuda with bin, include and lib64."""
     prefix, pin = f"/usr/local/cuda-{base.cuda}", f"cuda-version={base.cuda}"
     compiler, headers, libraries = (
         list(words(catalog.setting("conda", key))) for key in ("compiler", "headers", "libraries")
@@ -143,7 +143,7 @@ def _debian(engine: Engine, catalog: Catalog, progress: Progress, refresh: bool)
 
 
 def make_base(engine: Engine, base: LocalBase, matrix: Matrix, progress: Progress, *, refresh: bool = False) -> Image:
-    """Make it, unless it exists. The bases share Debian's layer."""
+    """Return a local base image, making it if it does not exist. The bases share Debian's layer."""
     if not refresh and (found := engine.find(base.tag)):
         return found
     catalog = Catalog(matrix)

@@ -74,7 +74,7 @@ def _archive(directory: Path, dockerfile: str, progress: Progress) -> IO[bytes]:
 
 
 def _foreign_platform(engine: Engine, directory: Path) -> str | None:
-    """Set if the lock is for another processor than the engine's, as when a Mac builds for an x86_64 server."""
+    """Return the lock's platform if it is not the engine's, as when a Mac builds for an x86_64 server."""
     platform = platform_of(directory)
     return platform if platform != engine.platform() else None
 
@@ -96,7 +96,10 @@ def build_image(
     options: BuildOptions = BuildOptions(),
     progress: Progress = quiet,
 ) -> Image:
-    """Raises BuildFailed if a step fails, and OutsideError if the machine does. A missing local base is made first."""
+    """Build an image, and any missing local base.
+
+    Raise BuildFailed if a step fails, OutsideError if the machine does.
+    """
     tag_name(tag)
     dockerfile = rebased(read_text(directory / "Dockerfile"), options.base, options.cuda_base)
     with _archive(directory, dockerfile, progress) as context:

@@ -19,14 +19,14 @@ def image_name(text: str) -> str:
 
 
 def tag_name(text: str) -> str:
-    """A name that an image can be given."""
+    """Return `text`, or raise InputError if a build cannot give an image that name."""
     if "@" in image_name(text):
         raise InputError(f"{text} holds a digest, which a build cannot choose", "Give it as NAME or NAME:TAG.")
     return text
 
 
 def debian_packages(names: Iterable[str]) -> tuple[str, ...]:
-    """Sorted, and safe to put in a shell command."""
+    """Return the names sorted. Raise InputError for one that is not safe in a shell command."""
     chosen = sorted(set(names))
     for name in chosen:
         if not re.fullmatch(DEBIAN_PACKAGE, name):
@@ -67,7 +67,7 @@ class Catalog:
 
     @property
     def toolkits(self) -> list[CudaImage]:
-        """Oldest first. A row that states no cuDNN has that of the bundled row with the same tag."""
+        """The CUDA images, oldest first. A row without `cudnn` takes it from the bundled row with its tag."""
         known = {_tag(row): row["cudnn"] for row in self._bundled["cuda"]["rows"]}
         rows = {str(row["version"]): row for row in self._rows("cuda")}
         return sorted(

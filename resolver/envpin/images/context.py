@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from envpin.images.catalog import Catalog
 from envpin.images.dockerfile import SUPPORT, labels, render_dockerfile, source_files, template
 from envpin.images.launch import compose_file, devcontainer_file
-from envpin.images.recipe import ImageOptions, Recipe
+from envpin.images.recipe import ImageOptions, ImageRecipe
 from envpin.images.selection import Selection, ignore_patterns, not_ignored, pattern_for, select
 from envpin.images.snapshot import SNAPSHOT, copy_project, is_copy_of
 from envpin.index.urls import is_url
@@ -42,7 +42,7 @@ _SUPPORT_FILE = re.compile(
 """Every name that envpin has written into the support directory, and so may delete."""
 
 
-class Written(NamedTuple):
+class WrittenContext(NamedTuple):
     files: list[Path]
     selection: Selection | None
 
@@ -73,7 +73,7 @@ def _own_ignores(folder: Path) -> str:
     return _BLOCK.sub("", _ignore_file(folder))
 
 
-def _ignores(project: Project, recipe: Recipe) -> str:
+def _ignores(project: Project, recipe: ImageRecipe) -> str:
     lines = [template("dockerignore-secrets") + template("dockerignore").rstrip()]
     if any(package.native for package in recipe.local):
         lines += [
@@ -104,7 +104,7 @@ def _with_ignores(block: str, own: str, selection: Selection | None) -> str:
 
 
 def _with_local_files(package: LockedPackage, lock_dir: Path, files: dict[str, str | bytes]) -> LockedPackage:
-    """An archive on this disk travels in the context."""
+    """Add a package's local archive to `files`, and return the package as the image sees it."""
     if not package.direct or not package.files or is_url(package.files[0].url):
         return package
     file = package.files[0]
@@ -115,7 +115,7 @@ def _with_local_files(package: LockedPackage, lock_dir: Path, files: dict[str, s
     return replace(package, files=(file._replace(url=f"/opt/envpin/files/{file.name}"),))
 
 
-def _support_files(recipe: Recipe, lock_dir: Path, catalog: Catalog) -> dict[str, str | bytes]:
+def _support_files(recipe: ImageRecipe, lock_dir: Path, catalog: Catalog) -> dict[str, str | bytes]:
     lock = recipe.lock
     hashes = "".join(f" \\\n    --hash=sha256:{digest}" for digest in catalog.setting("uv", "sha256"))
     files: dict[str, str | bytes] = {
@@ -218,8 +218,8 @@ def files_to_send(out: Path) -> tuple[list[str], Selection | None]:
     return not_ignored(out, ignore_patterns(_ignore_file(out))), copied
 
 
-def write_context(project: Project, recipe: Recipe, out: Path, lock_dir: Path, matrix: Matrix) -> Written:
-    """`out` becomes the build context. If it is not the project's directory, it gets a copy of the project."""
+def write_context(project: Project, recipe: ImageRecipe, out: Path, lock_dir: Path, matrix: Matrix) -> WrittenContext:
+    """Write the build context into `out`. If that is not the project's directory, it gets a copy of the project."""
     root, options = project.root, recipe.options
     check_context(out, options)
     in_place = root is not None and root.resolve() == out.resolve()
@@ -246,4 +246,4 @@ def write_context(project: Project, recipe: Recipe, out: Path, lock_dir: Path, m
     }
     for name, text in files.items():
         write_atomic(inside(out, name), text)
-    return Written([*(out / name for name in reversed(files)), out / SUPPORT], selection)
+    return WrittenContext([*(out / name for name in reversed(files)), out / SUPPORT], selection)

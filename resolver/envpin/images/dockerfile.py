@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from envpin.images.catalog import CudaImage
-from envpin.images.recipe import Recipe
+from envpin.images.recipe import ImageRecipe
 from envpin.images.toolkit import Toolkit
 from envpin.index.urls import is_url
 from envpin.model import PartialVersion
@@ -36,7 +36,7 @@ def template(name: str) -> str:
 
 
 def _fill(name: str, **values: str) -> str:
-    """A line that holds only an empty value is dropped."""
+    """Fill in a template, dropping each line that holds only an empty value."""
     text = template(f"{name}.Dockerfile")
     text = re.sub(r"^\{\{(\w+)\}\}\n", lambda match: match[0] if values[match[1]] else "", text, flags=re.MULTILINE)
     return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], text).rstrip("\n")
@@ -55,7 +55,7 @@ def _apt(packages: Iterable[str], then: str = "") -> str:
     return _fill("apt", packages=names, then=then) if names else ""
 
 
-def source_files(recipe: Recipe) -> dict[str, list[str]]:
+def source_files(recipe: ImageRecipe) -> dict[str, list[str]]:
     """The requirement files of source builds, in their order, each with its packages' names."""
     files: dict[str, list[str]] = {}
     for package in sorted(recipe.source_builds, key=lambda package: (package.needs_torch, package.kind)):
@@ -64,7 +64,7 @@ def source_files(recipe: Recipe) -> dict[str, list[str]]:
 
 
 class _Writer:
-    def __init__(self, recipe: Recipe, code: str) -> None:
+    def __init__(self, recipe: ImageRecipe, code: str) -> None:
         self.recipe, self.code = recipe, code
         named = any("${" in location for location in recipe.lock.locations(recipe.lock.packages))
         mounts = [*_MOUNTS, *(["secret,id=variables"] if named else [])] if recipe.options.buildkit else []
@@ -90,11 +90,11 @@ class _Writer:
 
     def _cuda(self, toolkit: Toolkit) -> str:
         cudnn = ["libcudnn.so" + (toolkit.cudnn and f".{int(toolkit.cudnn)}")] if toolkit.libraries else []
-        full = any(one.source == toolkit.source for one in self.recipe.libraries)
+        full = any(libraries.source == toolkit.source for libraries in self.recipe.libraries)
         return self._gather("cuda", self.recipe.cuda_base, toolkit.source, ["toolkit", *cudnn], bool(cudnn) or full)
 
     def _gather(self, stage: str, image: str, source: CudaImage, words: Iterable[str], full: bool) -> str:
-        """The comment tells `rebase` which local base can stand for the image."""
+        """Return a stage that gathers CUDA files. Its comment tells `rebase` which local base can replace the image."""
         what = f"CUDA {source.version}{' with its libraries' * full}"
         return _fill("cuda", what=what, image=image, stage=stage, support=SUPPORT, arguments=" ".join(words))
 
@@ -106,7 +106,7 @@ class _Writer:
         return _lines([*copies, f"RUN echo {folder} > /etc/ld.so.conf.d/cuda-libraries.conf && ldconfig"])
 
     def _with_toolkit(self, toolkit: Toolkit, packages: Iterable[str]) -> str:
-        """A base that brings its own toolkit brings a compiler to suit it."""
+        """Return the lines that add a toolkit and its compiler. A base with its own toolkit has its own compiler."""
         version, gcc = toolkit.source.version, toolkit.source.gcc
         if self.recipe.known_base:
             names = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
@@ -197,7 +197,7 @@ class _Writer:
         return _fill("final", built=_lines(built), variables=variables, labels=tags, code=_lines(code))
 
 
-def runtime_variables(recipe: Recipe) -> dict[str, str]:
+def runtime_variables(recipe: ImageRecipe) -> dict[str, str]:
     variables = {"PYTHONUNBUFFERED": "1"}
     if recipe.target.nvidia:
         variables |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
@@ -208,7 +208,7 @@ def runtime_variables(recipe: Recipe) -> dict[str, str]:
     return variables
 
 
-def labels(recipe: Recipe) -> dict[str, str]:
+def labels(recipe: ImageRecipe) -> dict[str, str]:
     return {
         "org.opencontainers.image.title": recipe.name,
         "org.opencontainers.image.base.name": recipe.base,
@@ -223,6 +223,6 @@ def labels(recipe: Recipe) -> dict[str, str]:
     }
 
 
-def render_dockerfile(recipe: Recipe, code: str = ".") -> str:
-    """`code` is where the project lies in the build context."""
+def render_dockerfile(recipe: ImageRecipe, code: str = ".") -> str:
+    """Return the Dockerfile. `code` is where the project lies in the build context."""
     return "\n\n".join(_Writer(recipe, code).stages()) + "\n"

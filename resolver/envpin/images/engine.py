@@ -46,7 +46,7 @@ class Image:
     """The untagged images of the earlier stages of its build, which hold on to its layers."""
 
 
-class Finished(NamedTuple):
+class ContainerOutput(NamedTuple):
     code: int
     stdout: str
     stderr: str
@@ -55,7 +55,7 @@ class Finished(NamedTuple):
 
 
 def _translate(error: Exception) -> OutsideError:
-    """Never quotes a request's URL, which holds the build arguments."""
+    """Return a Docker error as an OutsideError, without the request's URL, which holds the build arguments."""
     host = os.environ.get("DOCKER_HOST") or "Docker's default address"
     if isinstance(error, APIError):
         said = str(error.explanation)
@@ -133,9 +133,9 @@ class Engine:
             return f"linux/{self._api.version()['Arch']}"
 
     def default_network(self) -> str | None:
-        """An engine with no bridge can reach an index only through the host's network."""
+        """Return `host` if the engine has no bridge, since a build could not reach an index otherwise."""
         with _talking():
-            return None if any(each["Name"] == "bridge" for each in self._api.networks()) else "host"
+            return None if any(network["Name"] == "bridge" for network in self._api.networks()) else "host"
 
     def import_root(self, archive: Path, tag: str) -> Image:
         repository, _, version = tag.rpartition(":")
@@ -209,14 +209,16 @@ class Engine:
             except _CONNECTION_FAULTS:
                 return
 
-    def run(self, image: str, command: Sequence[str], files: bytes, progress: Progress = quiet) -> Finished:
+    def run(self, image: str, command: Sequence[str], files: bytes, progress: Progress = quiet) -> ContainerOutput:
         """Run a command with every GPU that the engine has, no network, and a tar archive unpacked in /tmp."""
         try:
             return self._run(image, command, files, progress, "")
         except _NoGpu as refusal:
             return self._run(image, command, files, progress, str(refusal))
 
-    def _run(self, image: str, command: Sequence[str], files: bytes, progress: Progress, no_gpu: str) -> Finished:
+    def _run(
+        self, image: str, command: Sequence[str], files: bytes, progress: Progress, no_gpu: str
+    ) -> ContainerOutput:
         name = f"envpin-{uuid.uuid4().hex[:12]}"
         on_jetson = not no_gpu and self.image(image).labels.get("envpin.runtime") == "nvidia"
         gpus = [] if no_gpu or on_jetson else [DeviceRequest(count=-1, capabilities=[["gpu"]])]
@@ -243,7 +245,7 @@ class Engine:
                 ended = self._api.wait(name)
                 if said := (ended.get("Error") or {}).get("Message"):
                     raise OutsideError(f"Docker lost the container: {said}", "See the engine's log, and run again.")
-                return Finished(ended["StatusCode"], stdout, stderr, no_gpu)
+                return ContainerOutput(ended["StatusCode"], stdout, stderr, no_gpu)
             finally:
                 self._remove_container(name)
 
@@ -265,7 +267,7 @@ class _NoGpu(Exception):
 
 @contextmanager
 def _hanging_up(stream: Any) -> Iterator[Any]:
-    """The engine will not remove a container while output waits for a reader."""
+    """Close a stream after the block. The engine will not remove a container whose output waits for a reader."""
     try:
         yield stream
     finally:
@@ -274,7 +276,7 @@ def _hanging_up(stream: Any) -> Iterator[Any]:
 
 
 def _collect(output: Iterable[tuple[bytes | None, bytes | None]], progress: Progress) -> tuple[str, str]:
-    """Both streams. Each line of stderr is progress too."""
+    """Return a container's stdout and stderr, reporting each line of stderr as progress."""
     stdout, stderr, told = bytearray(), bytearray(), 0
     for out, err in output:
         stdout += out or b""

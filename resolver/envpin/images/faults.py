@@ -61,6 +61,6 @@ def outside_fault(text: str) -> OutsideError | None:
 
 
 def build_fault(message: str, log: str) -> EnvpinError:
-    """`log` is the output of the step that failed."""
+    """Return the error for a failed build. `log` is the output of the step that failed."""
     tail = "\n".join(log.strip().splitlines()[-15:])
     return outside_fault(f"{log}\n{message}") or BuildFailed(f"the build failed:\n{tail}\n{message}".strip(), log)

@@ -27,7 +27,7 @@ def _device_files(vendors: Iterable[str]) -> list[str]:
 
 
 def _run_flags(vendors: list[str], runtime: str) -> list[str]:
-    """A Jetson takes no `--gpus`: it needs NVIDIA's `runtime` by name."""
+    """Return the flags that lend a container the GPUs. A Jetson takes NVIDIA's `runtime`, and no `--gpus`."""
     gpus = ["--runtime", "nvidia"] if runtime else ["--gpus", "all"] if "nvidia" in vendors else []
     files = [f"--device={file}" for file in _device_files(vendors)]
     return [*gpus, *files, *(["--group-add=video"] if files else []), f"--shm-size={_SHARED_MEMORY}"]

@@ -58,7 +58,7 @@ def compiled_at_run_time(project: Project) -> list[str]:
 
 
 def local_packages(project: Project, lock: Lock, lock_dir: Path) -> list[LocalPackage]:
-    """In the order of installing, which puts the project itself last."""
+    """Return the packages whose source lies in the project, in the order of installing: the project itself last."""
     if project.root is None:
         return []
     root = project.root.resolve()

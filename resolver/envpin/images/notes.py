@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envpin.images.launch import RENDER_GROUP
-from envpin.images.recipe import Recipe
+from envpin.images.recipe import ImageRecipe
 from envpin.images.selection import Selection
 from envpin.model import Cause, Finding
 
 _MOST_NAMED = 20
 
 
-def remarks(recipe: Recipe) -> Iterator[Finding]:
+def remarks(recipe: ImageRecipe) -> Iterator[Finding]:
     if toolkit := recipe.toolkit:
         where = "stays in the image" if toolkit.at_run_time else "is used in a build stage only"
-        message = f"the CUDA {toolkit.source.version} toolkit {where}, for {' '.join(a.sm for a in toolkit.archs)}"
+        archs = " ".join(arch.sm for arch in toolkit.archs)
+        message = f"the CUDA {toolkit.source.version} toolkit {where}, for {archs}"
         yield Finding(Cause.SOURCE_BUILD, "note", message)
         if not recipe.cuda_base and "cuda" not in recipe.base:
             message = f"{recipe.base} has to hold the CUDA {toolkit.source.version} toolkit in /usr/local/cuda"

@@ -39,7 +39,7 @@ class ImageOptions:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageRecipe:
     lock: Lock
     target: Target
     options: ImageOptions
@@ -129,7 +129,7 @@ def _layers(lock: Lock, matrix: Matrix) -> dict[str, tuple[LockedPackage, ...]]:
         return "frameworks" if heavy else "packages"
 
     groups = {
-        name: tuple(one for one in lock.wheels if layer(one.name) == name)
+        name: tuple(wheel for wheel in lock.wheels if layer(wheel.name) == name)
         for name in ("cuda", "frameworks", "packages")
     }
     return {name: packages for name, packages in groups.items() if packages}
@@ -143,7 +143,7 @@ def _build_packages(lock: Lock, catalog: Catalog) -> set[str]:
 
 def plan_image(
     project: Project, lock: Lock, resolution: Resolution, lock_dir: Path, matrix: Matrix, options: ImageOptions
-) -> Recipe:
+) -> ImageRecipe:
     catalog, target, stack = Catalog(matrix), resolution.target, resolution.stack or Stack(())
     python = str(PartialVersion.parse(lock.python).first(2))
     base = _choose_base(python, options, catalog)
@@ -159,9 +159,9 @@ def plan_image(
         insist=bool(options.nvcc),
     )
     layers, libraries = _layers(lock, matrix), needs.libraries(toolkit)
-    full = bool(toolkit and (toolkit.libraries or any(one.source == toolkit.source for one in libraries)))
+    full = bool(toolkit and (toolkit.libraries or any(group.source == toolkit.source for group in libraries)))
     if toolkit and toolkit.at_run_time and full:
-        libraries = [one for one in libraries if one.source != toolkit.source]
+        libraries = [group for group in libraries if group.source != toolkit.source]
         toolkit = toolkit._replace(libraries=True)
     early = catalog.system_packages(package.name for package in layers.get("frameworks", ()))
     late = catalog.system_packages(package.name for package in lock.packages) | set(options.system_packages)
@@ -171,9 +171,9 @@ def plan_image(
         late -= {"gcc", "g++"}  # The toolkit comes with the ones that suit it.
         if lock.get("torch") and not lock.get("ninja"):
             late.add("ninja-build")  # torch's run-time extension builder needs it.
-    floors = [resolution.min_driver, *(one.min_driver for one in (toolkit, *libraries) if one)]
+    floors = [resolution.min_driver, *(part.min_driver for part in (toolkit, *libraries) if part)]
     from_system = any(matrix.package_of(build).cuda_from == "system" for build in stack.builds)
-    return Recipe(
+    return ImageRecipe(
         lock=lock,
         target=target,
         options=options,
@@ -182,7 +182,7 @@ def plan_image(
         known_base=is_known_base(base),
         toolkit=toolkit,
         cuda_base=_choose_cuda_base(base, python, toolkit.source, options, full=full) if toolkit else "",
-        libraries={one: _choose_cuda_base(base, python, one.source, options, full=True) for one in libraries},
+        libraries={group: _choose_cuda_base(base, python, group.source, options, full=True) for group in libraries},
         layers=layers,
         local=tuple(package._replace(cuda=package.cuda and toolkit is not None) for package in local),
         early_packages=debian_packages(early),

@@ -115,7 +115,7 @@ def _archive(files: dict[str, bytes]) -> bytes:
 def smoke_image(
     engine: Engine, tag: str, options: SmokeOptions, progress: Callable[[str], None] = lambda _: None
 ) -> SmokeReport:
-    """The kernels are copied into the container, so any image with Python will do, on a remote engine too."""
+    """Smoke an image. The kernels are copied into the container, so any image with Python will do."""
     refuse_empty(options.files)
     image = engine.image(tag)
     options = replace(options, archs=options.archs or image.labels.get("envpin.archs", "").split())

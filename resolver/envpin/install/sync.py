@@ -50,9 +50,8 @@ def sync(
     """
     folder = Path(os.path.abspath(lock_dir if store.holds_lock(lock_dir) else store.find_lock(lock_dir)))
     whole, matrix = store.read_lock(folder), matrix or Matrix.load()
-    skipped = {
-        one.name for one in whole.packages if (wheels_only and one.kind != "wheel") or (one.is_project and not project)
-    }
+    skipped = {package.name for package in whole.packages if wheels_only and package.kind != "wheel"}
+    skipped |= {package.name for package in whole.packages if package.is_project and not project}
     lock = replace(whole, packages=tuple(package for package in whole.packages if package.name not in skipped))
     venv, say = Venv(Path(os.path.abspath(venv_dir))), progress or (lambda _: None)
     _check_machine(lock)
@@ -106,9 +105,8 @@ class _Installer:
             groups.setdefault((package.index, package.direct and self._has_token([package])), []).append(package)
         for packages in groups.values():
             self._install_wheels(packages)
-        builds = [
-            one for one in (*lock.isolated_builds, *lock.torch_builds) if one.name not in current or _changes(one)
-        ]
+        sources = (*lock.isolated_builds, *lock.torch_builds)
+        builds = [package for package in sources if package.name not in current or _may_have_changed(package)]
         for number, package in enumerate(builds, 1):
             self.say(f"Building {package.name} {package.version} ({number} of {len(builds)})")
             (self._build_against_torch if package.needs_torch else self._build_isolated)(package)
@@ -120,9 +118,9 @@ class _Installer:
         return any(map(holds_token, self.lock.locations(whole)))
 
     def _identity(self, package: LockedPackage) -> str:
-        """What the installed files depend on. A build against torch depends on that torch and on the toolchain."""
+        """Return a hash of what the installed files depend on: for an extension, torch and the toolchain too."""
         against = [self.lock.get(name) for name in ("torch", "numpy")] if package.needs_torch else []
-        parts = [(one.version, one.hashes, one.commit, one.editable) for one in (package, *against) if one]
+        parts = [(part.version, part.hashes, part.commit, part.editable) for part in (package, *against) if part]
         variables = {**(self.variables if package.needs_torch else {}), **self.scripts.get(package.name, {})}
         content = json.dumps([parts, variables], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
@@ -148,7 +146,10 @@ class _Installer:
             tried.append(remedy)
 
     def _build_against_torch(self, package: LockedPackage) -> None:
-        """uv caches a build by these variables too, so that one made for another torch is never reused."""
+        """Build a package without isolation.
+
+        uv's cache is keyed by the variables, so no build for another torch is reused.
+        """
         own = self.scripts.get(package.name, {})
         keyed = {**with_library_headers(self.variables, self.venv.path), **own, "ENVPIN_BUILD": self._identity(package)}
         shown = {"TORCH_CUDA_ARCH_LIST": self.variables.get("TORCH_CUDA_ARCH_LIST", ""), **own, "MAX_JOBS": max_jobs()}
@@ -165,22 +166,13 @@ class _Installer:
         config: Mapping[str, object] | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> UvOutput:
-        lines = self.uv.write(
-            "requirements.txt",
-            "".join(f"{requirements_txt.line(self.logins.package(one), self.folder)}\n" for one in packages),
+        lines = (requirements_txt.line(self.logins.package(package), self.folder) for package in packages)
+        file = self.uv.write("requirements.txt", "".join(f"{line}\n" for line in lines))
+        arguments = ["pip", "install", "--python", str(self.venv.python), "--no-deps", "--no-sources", "-r", file]
+        arguments += flags
+        arguments += (
+            ["--require-hashes"] if packages[0].files else ["--reinstall"] if _may_have_changed(packages[0]) else []
         )
-        arguments = [
-            "pip",
-            "install",
-            "--python",
-            str(self.venv.python),
-            "--no-deps",
-            "--no-sources",
-            "-r",
-            lines,
-            *flags,
-        ]
-        arguments += ["--require-hashes"] if packages[0].files else ["--reinstall"] if _changes(packages[0]) else []
         if self._has_token(packages) or holds_token(self._default_index()):
             arguments += self.uv.private_cache
         return self.uv.run(arguments, {**self._index_config(packages), **(config or {})}, variables, self.say)
@@ -190,16 +182,19 @@ class _Installer:
         return self.lock.default_index or (machine.url if machine else self.lock.mirror)
 
     def _index_config(self, packages: Sequence[LockedPackage]) -> dict[str, object]:
-        """Packages are looked up by name, so that this machine's mirror serves them. The hashes keep them the same."""
+        """Return uv's index settings.
+
+        Packages are looked up by name and hash, so that this machine's mirror serves them.
+        """
         lock, settings, own = self.lock, self.uv.settings, packages[0].index
         default = self._default_index()
         if own:
             shape, mirror = split_variant(own), os.environ.get("ENVPIN_PYTORCH_INDEX")
-            is_torch = shape and any(one.name == "torch" and one.index == own for one in lock.packages)
+            is_torch = shape and any(package.name == "torch" and package.index == own for package in lock.packages)
             own = f"{mirror.rstrip('/')}/{shape.variant}" if mirror and shape and is_torch else own
         entries = [index_entry(self.logins.index(own, "first"))] if own else []
         entries += [index_entry(self.logins.index(default, "default"))] if default else []
-        entries += self.logins.for_files(one.files[0].url for one in packages if one.direct)
+        entries += self.logins.for_files(package.files[0].url for package in packages if package.direct)
         links = [index.url for index in settings.indexes if index.role == "links"] if settings.no_index else []
         return toml_text.present({"index": [] if links else entries, "no-index": bool(links), "find-links": links})
 
@@ -222,8 +217,8 @@ class _Installer:
         raise EnvpinError(f"cannot {action}:\n" + "\n".join([*errors, *lines[-_OUTPUT_LINES:]]), hint)
 
 
-def _changes(package: LockedPackage) -> bool:
-    """A directory's files are not locked, so only Python code that is installed as editable is surely current."""
+def _may_have_changed(package: LockedPackage) -> bool:
+    """Tell whether an installed package may be out of date. A directory's files are not locked."""
     return package.kind == "directory" and (package.needs_torch or not package.editable)
 
 

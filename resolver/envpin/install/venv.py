@@ -52,18 +52,17 @@ class Venv:
                     write_atomic(inside(self.path, path), json.dumps({**origin, "url": url}), durable=False)
 
     def installed(self) -> set[str]:
-        return {
-            canonicalize_name(one.name.partition("-")[0]) for folder in self.sites for one in folder.glob("*.dist-info")
-        }
+        infos = (info for folder in self.sites for info in folder.glob("*.dist-info"))
+        return {canonicalize_name(info.name.partition("-")[0]) for info in infos}
 
     def stamp(self, name: str) -> str:
-        """Changes whenever anyone installs the package again."""
+        """Return a text that changes whenever anyone installs the package again."""
         spelled = re.compile(re.escape(name).replace(r"\-", "[-_.]+") + r"-[^-]+\.dist-info", re.IGNORECASE)
         found = (entry for folder in self.sites for entry in os.scandir(folder) if spelled.fullmatch(entry.name))
         return next((f"{entry.name} {entry.stat().st_mtime_ns}" for entry in found), "")
 
     def record(self) -> dict[str, list[str]]:
-        """Package -> what was installed, and its stamp. A version alone does not tell two builds apart."""
+        """Return each package's identity and stamp as `sync` left them. A version alone does not tell builds apart."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             document = json.loads((self.path / _RECORD).read_bytes())
             if document["format"] == _RECORD_FORMAT:

@@ -17,7 +17,7 @@ def _caps(matrix: Matrix) -> list[dict[str, Any]]:
 
 
 def beside_torch(matrix: Matrix) -> list[str]:
-    """What a build without isolation expects to find. torch's extension builder imports NumPy."""
+    """Return the packages that a build without isolation expects. torch's extension builder imports NumPy."""
     return [*words(matrix.settings.get("build_tools")), "numpy"]
 
 

@@ -21,7 +21,7 @@ from envpin.util.errors import InputError
 FILE = "cells.toml"
 
 
-class Runner(NamedTuple):
+class FleetRunner(NamedTuple):
     label: str
     gpu: Gpu
     driver: PartialVersion | None
@@ -29,13 +29,13 @@ class Runner(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class CellSettings:
     gpus: tuple[Gpu, ...]
     drivers: tuple[PartialVersion, ...] = ()
     pythons: tuple[PartialVersion, ...] = ()
     requests: tuple[tuple[Requirement, ...], ...] = ()
     coverage: tuple[Requirement, ...] = ()
-    runners: tuple[Runner, ...] = ()
+    runners: tuple[FleetRunner, ...] = ()
     platform: str = "linux"
     project: Path | None = None
     new_days: int = 30
@@ -44,8 +44,8 @@ class Settings:
     checks: tuple[Path, ...] = ()
 
 
-def load_settings(matrix: Matrix, gpus: Sequence[str] = ()) -> Settings:
-    """`gpus`, if given, stand in for the file's, and for its fleet."""
+def load_settings(matrix: Matrix, gpus: Sequence[str] = ()) -> CellSettings:
+    """Merge the layers' cells.toml. `gpus`, if given, replace the files' GPUs and fleet."""
     keys: dict[str, Any] = {}
     paths = [layer / FILE for layer in matrix.layers if (layer / FILE).is_file()]
     for path, document in zip(paths, matrix.documents(FILE), strict=True):
@@ -65,13 +65,13 @@ def load_settings(matrix: Matrix, gpus: Sequence[str] = ()) -> Settings:
         raise InputError(f"{paths[-1] if paths else FILE}: {error.message}", error.hint) from None
 
 
-def _parsed(keys: dict[str, Any], matrix: Matrix) -> Settings:
+def _parsed(keys: dict[str, Any], matrix: Matrix) -> CellSettings:
     runners = tuple(parse_runner(row, matrix) for row in keys.get("runner", ()))
     named = (*make_target(matrix, list(map(str, keys.get("gpus", ())))).gpus, *(runner.gpu for runner in runners))
     if not named or not all(gpu.sm for gpu in named):
         raise InputError("cells need at least one GPU, and only NVIDIA's", 'List them, as in gpus = ["A100"].')
     drivers = {parse_number("driver", str(text)) for text in keys.get("drivers", ())}
-    return Settings(
+    return CellSettings(
         gpus=tuple(next(gpu for gpu in named if gpu.sm == sm) for sm in dict.fromkeys(gpu.sm for gpu in named)),
         drivers=tuple(sorted(drivers | {runner.driver for runner in runners if runner.driver}, reverse=True)),
         pythons=tuple(parse_number("python", str(text)).first(2) for text in keys.get("pythons", ())),
@@ -89,6 +89,6 @@ def _request(texts: object) -> tuple[Requirement, ...]:
     return tuple(parse_typed(str(text)) for text in (texts if isinstance(texts, list) else [texts]))
 
 
-def parse_runner(row: Row, matrix: Matrix) -> Runner:
+def parse_runner(row: Row, matrix: Matrix) -> FleetRunner:
     target = make_target(matrix, str(row["gpu"]), driver=row.get("driver"))
-    return Runner(str(row["label"]), target.gpus[0], target.driver, row.get("using", RUNNERS[0]))
+    return FleetRunner(str(row["label"]), target.gpus[0], target.driver, row.get("using", RUNNERS[0]))

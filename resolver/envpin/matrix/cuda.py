@@ -10,7 +10,7 @@ from envpin.model import Arch, PartialVersion
 from envpin.model.spans import in_range
 
 
-class Toolkit(NamedTuple):
+class CudaRelease(NamedTuple):
     cuda: PartialVersion
     ptx: PartialVersion | None
     gcc: int | None
@@ -41,7 +41,7 @@ class Cuda:
         )
         """(driver branch, the CUDA that it is paired with), oldest first."""
         self.toolkits = sorted(
-            Toolkit(
+            CudaRelease(
                 PartialVersion.parse(row["cuda"]),
                 dotted(row.get("ptx")),
                 row.get("gcc"),
@@ -57,7 +57,7 @@ class Cuda:
     def architectures(self) -> list[Arch]:
         return sorted(self._targets)
 
-    def matching(self, cuda: PartialVersion) -> list[Toolkit]:
+    def matching(self, cuda: PartialVersion) -> list[CudaRelease]:
         """The toolkits that a version, maybe partial, can mean."""
         return [toolkit for toolkit in self.toolkits if toolkit.cuda.agrees(cuda)]
 

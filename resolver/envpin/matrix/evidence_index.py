@@ -18,7 +18,7 @@ from envpin.util.cache import cached_from_files
 SETS_PER_CHUNK = 128
 
 
-class Failure(NamedTuple):
+class StandingFailure(NamedTuple):
     """A failure that has repeated since the last pass, with the words of its latest record."""
 
     stack: tuple[str, ...]
@@ -37,7 +37,7 @@ class Failure(NamedTuple):
     """The toolkit that it speaks for, if it is a failure to compile."""
 
 
-class Index:
+class EvidenceIndex:
     def __init__(self, tables: dict[str, Any]) -> None:
         self.versions: dict[str, list[str]] = tables.get("versions", {})
         """Each package's versions in passing sets, newest first."""
@@ -50,7 +50,7 @@ class Index:
         self._packed_failures: dict[str, bytes] = tables.get("failures", {})
         self._facts: dict[str, int] = {}
         self._sets: dict[int, list[tuple[str, str]]] = {}
-        self._failures: dict[str, list[Failure]] = {}
+        self._failures: dict[str, list[StandingFailure]] = {}
 
     @property
     def has_failures(self) -> bool:
@@ -62,14 +62,17 @@ class Index:
         return frozenset(key.partition("==")[0] for key in self._packed_failures)
 
     def having(self, fact: str) -> int:
-        """A fact is a build's key, `python X`, `platform X`, `nvcc X`, `built ARCH` or `ran ARCH DRIVER`."""
+        """Return the sets of which a fact holds.
+
+        A fact is a build's key, `python X`, `platform X`, `nvcc X`, `built ARCH` or `ran ARCH DRIVER`.
+        """
         if fact not in self._facts:
             packed = self._packed_facts.get(fact)
             self._facts[fact] = int.from_bytes(zlib.decompress(packed), "little") if packed else 0
         return self._facts[fact]
 
     def members(self, sets: int) -> Iterator[tuple[int, str, str]]:
-        """Each set's bit, Python and packages, the latest proven first."""
+        """Yield each set's bit, Python and packages, the latest proven first."""
         while sets:
             number = sets.bit_length() - 1
             sets ^= 1 << number
@@ -78,16 +81,18 @@ class Index:
                 self._sets[chunk] = marshal.loads(zlib.decompress(self._packed_sets[chunk]))
             yield 1 << number, *self._sets[chunk][place]
 
-    def failures_under(self, key: str) -> list[Failure]:
-        """Each failure is filed under its leading build."""
+    def failures_under(self, key: str) -> list[StandingFailure]:
+        """Return the standing failures of the sets whose leading build has this key."""
         if key not in self._failures:
             packed = self._packed_failures.get(key)
-            self._failures[key] = [Failure(*row) for row in marshal.loads(zlib.decompress(packed))] if packed else []
+            self._failures[key] = (
+                [StandingFailure(*row) for row in marshal.loads(zlib.decompress(packed))] if packed else []
+            )
         return self._failures[key]
 
 
 @lru_cache(maxsize=8)
-def index_of(matrix: Matrix) -> Index:
+def index_of(matrix: Matrix) -> EvidenceIndex:
     def make() -> dict[str, Any]:
         from envpin.matrix.evidence import all_records
         from envpin.matrix.evidence_tables import make_tables
@@ -95,4 +100,4 @@ def index_of(matrix: Matrix) -> Index:
         return make_tables(all_records(matrix))
 
     paths = matrix.files("evidence")
-    return Index(cached_from_files(paths, "evidence", make, quick=True) if paths else {})
+    return EvidenceIndex(cached_from_files(paths, "evidence", make, quick=True) if paths else {})

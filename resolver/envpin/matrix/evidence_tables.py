@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from envpin.matrix.evidence_index import SETS_PER_CHUNK, Failure
+from envpin.matrix.evidence_index import SETS_PER_CHUNK, StandingFailure
 from envpin.model import PartialVersion
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import parse_version
@@ -18,7 +18,7 @@ REPEATS = 2
 
 
 def make_tables(records: Sequence[Record]) -> dict[str, Any]:
-    """`records` are oldest first."""
+    """Return the tables of an `EvidenceIndex` for records that are sorted oldest first."""
     facts_by_set: dict[tuple[str, str, str, tuple[str, ...]], set[str]] = {}
     drivers = defaultdict(set)
     for record in (record for record in records if not record.failed):
@@ -63,7 +63,7 @@ def _bit_sets(facts_by_number: Sequence[set[str]]) -> dict[str, bytes]:
     return {fact: zlib.compress(found) for fact, found in bits.items()}
 
 
-def _filed(failures: Sequence[Failure]) -> dict[str, bytes]:
+def _filed(failures: Sequence[StandingFailure]) -> dict[str, bytes]:
     filed = defaultdict(list)
     for failure in failures:
         filed[failure.stack[0]].append(tuple(failure))
@@ -86,7 +86,7 @@ def lifts(passing: Record, failure: Record, arch: str) -> bool:
 
 
 def open_failures(records: Sequence[Record]) -> Iterator[tuple[str, list[Record]]]:
-    """An architecture, and the runs that failed alike there and that no pass has lifted, oldest first."""
+    """Yield each architecture with the runs that failed alike there and that no pass has lifted, oldest first."""
     wanted = {key for record in records if record.failed for key in record.stack}
     passes_with: dict[str, set[int]] = defaultdict(set)
     groups: dict[tuple[frozenset[str], tuple[str, ...], bool, str], dict[str, Record]] = defaultdict(dict)
@@ -104,10 +104,12 @@ def open_failures(records: Sequence[Record]) -> Iterator[tuple[str, list[Record]
             yield arch, left
 
 
-def standing_failures(records: Sequence[Record]) -> Iterable[Failure]:
+def standing_failures(records: Sequence[Record]) -> Iterable[StandingFailure]:
     for arch, runs in open_failures(records):
         if len(runs) >= REPEATS:
             last = runs[-1]
             driver = last.gpu and sorted((run.driver for run in runs), key=PartialVersion.parse)[-REPEATS]
             where = (last.stack, last.python, last.platform, arch, driver)
-            yield Failure(*where, len(runs), last.cause, last.cell, last.run, last.when, last.summary, last.nvcc)
+            yield StandingFailure(
+                *where, len(runs), last.cause, last.cell, last.run, last.when, last.summary, last.nvcc
+            )

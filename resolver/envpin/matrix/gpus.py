@@ -209,13 +209,13 @@ def _by_decorated_name(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
 
 
 def _by_alternatives(names: Sequence[str], rows: Sequence[_GpuRow]) -> list[Gpu]:
-    """`AMD Instinct MI250X/MI250`. One unknown name leaves the whole unknown."""
+    """Match names such as `AMD Instinct MI250X/MI250`. One unknown name leaves the whole unknown."""
     found = [_by_decorated_name(name, rows) for name in names]
     return [gpu for gpus in found for gpu in gpus] if all(found) else []
 
 
 def _by_architecture(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
-    """`sm_86`, `8.6`, `gfx90a:xnack-`, the chip `GA102` or the generation `Hopper`."""
+    """Match `sm_86`, `8.6`, `gfx90a:xnack-`, the chip `GA102` or the generation `Hopper`."""
     capability = capability_in(text)
     word = spaced(text.partition(":")[0]).removeprefix("nvidia ").replace(" ", "")
     fitting = [
@@ -230,7 +230,7 @@ def _by_architecture(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
 
 
 def _by_pci_line(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
-    """The chip settles the architecture, even for a model that was sold with two, or that is not listed."""
+    """Match a line of lspci. Its chip settles the architecture, even of a model that is unlisted or has two."""
     chip, names = pci_parts(text)
     models = next(filter(None, (_by_decorated_name(name, rows) for name in names)), [])
     by_chip = [row.gpu for row in rows if chip in row.chips.split()][-1:]
@@ -240,7 +240,7 @@ def _by_pci_line(text: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
 
 
 def _by_cut_name(stem: str, rows: Sequence[_GpuRow]) -> list[Gpu]:
-    """nvidia-smi's table cuts long names short, sometimes within the model's number: `GeForce RTX 208...`."""
+    """Match a name that nvidia-smi's table cut short, maybe within its number: `GeForce RTX 208...`."""
     head = spaced(stem).rpartition(" ")[0]
     if stem.endswith((" ", "-")) or re.search("[0-9]", head):
         return _by_decorated_name(stem, rows) or _by_decorated_name(head, rows)

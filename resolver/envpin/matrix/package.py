@@ -51,7 +51,7 @@ def _offers(build: Build, extra: str) -> bool:
 
 
 class Package:
-    """The attributes are the keys of `rules/NAME.toml`. Builds are read on first use, one release at a time."""
+    """One package. Its attributes are the keys of `rules/NAME.toml`, and its builds are read on first use."""
 
     def __init__(
         self, name: str, documents: Sequence[Row], load: Callable[[], Releases], nvidia_libraries: Sequence[str]
@@ -92,7 +92,7 @@ class Package:
 
     @cached_property
     def kind(self) -> str:
-        """As its rules say; for a package that was only harvested, as its files show."""
+        """The kind that its rules state, or else the one that its harvested files show."""
         if self._stated_kind:
             return self._stated_kind
         rows = [row for same in self._releases.rows.values() for row in same]
@@ -136,7 +136,7 @@ class Package:
 
     @property
     def builds(self) -> list[Build]:
-        """All of them, newest first."""
+        """All of its builds, newest first."""
         return [build for version in self.versions for build in self.builds_of(version) if not build.extra]
 
     def _builds_of_row(self, row: Row, siblings: Sequence[Row]) -> tuple[Build, ...]:

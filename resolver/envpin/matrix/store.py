@@ -52,7 +52,7 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
 
 
 def _base() -> Path:
-    """The bundled matrix, unless the user named another or installed a newer one."""
+    """Return the base matrix: the bundled one, unless the user named another or installed a newer one."""
     if chosen := os.environ.get("ENVPIN_BASE_MATRIX"):
         return Path(chosen)
     own, updated = bundled("matrix"), data_dir() / "matrix"
@@ -188,7 +188,7 @@ class Matrix:
 
     @cached_property
     def pythons(self) -> tuple[PartialVersion, ...]:
-        """In the order in which `resolve` tries them."""
+        """The Pythons, in the order in which `resolve` tries them."""
         return tuple(map(PartialVersion.parse, self._words("pythons")))
 
     def index_url(self, index: str, variant: str = "") -> str | None:

@@ -63,7 +63,7 @@ def parse_number(flag: str, text: str) -> PartialVersion:
 def make_target(
     matrix: Matrix, gpu: str | Iterable[str] | None = (), platform: str | None = None, **numbers: object
 ) -> Target:
-    """`numbers` are driver, python, cuda, glibc, nvcc, gcc, clang and msvc, as text; `None` is unknown."""
+    """Parse a machine's description. `numbers` are the `VERSION_FIELDS` as text, and `None` is unknown."""
     for flag in numbers.keys() - _NUMBERS.keys():
         raise InputError(f"a target has no {flag!r}", f"Its keys are gpu, platform, {', '.join(_NUMBERS)}.")
     names = [gpu] if isinstance(gpu, str) else list(gpu or ())

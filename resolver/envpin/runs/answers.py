@@ -1,4 +1,4 @@
-"""What `resolve` would answer to one request on many machines, were every set proven."""
+"""Work out what `resolve` would answer to one request on many machines, if every set were proven."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ from envpin.solve.choose import Request
 from envpin.solve.options import Options
 
 
-class Question(NamedTuple):
+class AnswerKey(NamedTuple):
     gpu: Gpu | None
     driver: PartialVersion | None
     pypi_only: bool
 
 
-class Answers:
-    """The answer to a wider question stands if it fits the narrower one, which spares most of the searches."""
+class AnswerCache:
+    """The answers to one request.
+
+    One that was found with more builds to choose from is reused wherever it still fits.
+    """
 
     def __init__(
         self,
@@ -32,35 +35,35 @@ class Answers:
         python: PartialVersion | None,
         platform: str,
         matrix: Matrix,
-        torch_alone: Answers | None = None,
+        torch_alone: AnswerCache | None = None,
     ) -> None:
         self._torch_alone = torch_alone
         self._request, self._matrix = request, matrix
         self._machine = Target(python=python, platform=platform)
-        self._known: dict[Question, Resolution] = {}
+        self._known: dict[AnswerKey, Resolution] = {}
 
-    def to(self, question: Question) -> Resolution:
+    def to(self, question: AnswerKey) -> Resolution:
         if question not in self._known:
             self._known[question] = self._inherited(question) or self._searched(question)
         return self._known[question]
 
-    def _target(self, question: Question) -> Target:
+    def _target(self, question: AnswerKey) -> Target:
         return replace(self._machine, gpus=(question.gpu,) if question.gpu else (), driver=question.driver)
 
-    def _searched(self, question: Question) -> Resolution:
-        """The bare stack: the findings and commands of a whole `resolve` are of no use to a plan."""
+    def _searched(self, question: AnswerKey) -> Resolution:
+        """Return only the stack: a plan has no use for the findings and commands of a whole `resolve`."""
         target, ceiling = self._target(question), self._ceiling(question)
         options = Options(pypi_only=question.pypi_only, prefer="newest", constraints=ceiling)
         found = Request(self._request, target, self._matrix, options).answer()
         return Resolution(found.stack, found.target) if found else Resolution(None, target)
 
-    def _ceiling(self, question: Question) -> tuple[Requirement, ...]:
-        """No request gets a newer torch than torch alone does, so the search need not judge those again."""
+    def _ceiling(self, question: AnswerKey) -> tuple[Requirement, ...]:
+        """Return a cap on torch. No request gets a newer one than torch alone does, so those need no judging."""
         alone = self._torch_alone.to(question).stack if self._torch_alone else None
         torch = alone.get(TORCH) if alone else None
         return (parse_stored(f"{TORCH}<={torch.version.public}"),) if torch else ()
 
-    def _inherited(self, question: Question) -> Resolution | None:
+    def _inherited(self, question: AnswerKey) -> Resolution | None:
         for answer in self._wider(question):
             if answer.stack is None:
                 return answer
@@ -71,8 +74,8 @@ class Answers:
                 return Resolution(answer.stack, target)
         return None
 
-    def _wider(self, question: Question) -> Iterator[Resolution]:
-        """Those asked already of this GPU, and then those of GPUs that have as much to choose from."""
+    def _wider(self, question: AnswerKey) -> Iterator[Resolution]:
+        """Yield the answers that had at least these builds to choose from: this GPU's first, then other GPUs'."""
         for asked, answer in self._known.items():
             newer_driver = asked.driver is None or (question.driver and question.driver.below(asked.driver))
             same_or_newer = newer_driver or asked.driver == question.driver
@@ -86,8 +89,10 @@ class Answers:
             yield from filter(None, (self._known.get(question._replace(gpu=other)) for other in alike))
 
     def _chooses_as_widely(self, other: Gpu, gpu: Gpu, pypi_only: bool) -> bool:
-        """Builds drop old architectures from the newest release on. So an older GPU that has not been dropped yet
-        can use every build that this one can."""
-        answers = (self._known.get(Question(each, None, pypi_only)) for each in (other, gpu))
+        """Tell whether `other` can use every build that `gpu` can.
+
+        It can if it is older and gets the same newest answer.
+        """
+        answers = (self._known.get(AnswerKey(asked, None, pypi_only)) for asked in (other, gpu))
         stacks = {answer.stack if answer else None for answer in answers}
         return bool(other.sm and gpu.sm and other.sm < gpu.sm) and len(stacks) == 1 and None not in stacks

@@ -12,7 +12,7 @@ from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record, split_key
 from envpin.model.spans import parse_version
 from envpin.runs import bench, clock, store
-from envpin.runs.learned import VERDICTS, Boundary, rule_for, write_rule
+from envpin.runs.learned import VERDICTS, BisectResult, rule_for, write_rule
 from envpin.runs.result import INSTALL
 from envpin.util.errors import EnvpinError
 
@@ -24,14 +24,14 @@ class Prober(Protocol):
 
 
 class Bisection:
-    """Every probe is the failed set with a change, so a bound speaks only of what was seen to matter there."""
+    """One search between two runs. Each probe is the failed set with a change, so the bound rests on what was run."""
 
     def __init__(self, passing: Record, failure: Record, prober: Prober, progress: Callable[[str], None]) -> None:
         self._passing, self._failure, self._prober, self._progress = passing, failure, prober, progress
         self._good, self._bad = (dict(map(split_key, record.packages)) for record in (passing, failure))
         self._seen: dict[tuple[tuple[str, str], ...], bool | None] = {}
 
-    def run(self) -> Boundary:
+    def run(self) -> BisectResult:
         if self._failure.failed[0] == INSTALL:
             raise EnvpinError("that set failed to install, so no check can be repeated", "Its log names the package.")
         if self._probe({}) is not False:
@@ -43,7 +43,7 @@ class Bisection:
         tried = {dict(changes)[name]: passed for changes, passed in self._seen.items() if [*dict(changes)] == [name]}
         tried[self._bad[name]] = False
         in_order = {version: tried[version] for version in sorted(tried, key=parse_version)}
-        return Boundary(
+        return BisectResult(
             name, last_good, first_bad, self._owner(name), self._failure, self._passing, clock.now(), in_order
         )
 
@@ -59,7 +59,7 @@ class Bisection:
         return bool(self._probe({name: self._good[name] for name in names}))
 
     def _culprit(self) -> str:
-        """Halve the differences while one half mends it; where neither does, try them one by one."""
+        """Return the package whose good version mends the set. Halve the differences, then try them one by one."""
         in_stack = {split_key(key)[0] for key in self._failure.stack}
         differing = [name for name, version in self._good.items() if self._bad.get(name) != version]
         suspects = everyone = sorted(differing, key=lambda name: (name in in_stack, name))
@@ -78,7 +78,7 @@ class Bisection:
         return name
 
     def _boundary(self, name: str) -> tuple[str, str]:
-        """Releases that tell nothing are dropped, so the two versions that it returns were both really tried."""
+        """Return the last good and the first bad version, both really tried. Releases that tell nothing are skipped."""
         good, bad = parse_version(self._good[name]), parse_version(self._bad[name])
         if good.public == bad.public:
             raise EnvpinError(f"{name} {good} passes and {bad} fails", "No range of versions tells these builds apart.")
@@ -96,7 +96,7 @@ class Bisection:
         return line[0], line[1]
 
     def _owner(self, culprit: str) -> str:
-        """The package that the failed check is named after, else the set's framework; the culprit only if alone."""
+        """Return the package that gets the rule: the failed check's, else the framework, else the culprit itself."""
         check = self._failure.failed[0].removeprefix("import:").partition(":")[0]
         stack = [split_key(key)[0] for key in self._failure.stack]
         named = [name for name in stack if check == name or check.startswith(f"{name}-")]

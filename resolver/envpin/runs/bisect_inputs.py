@@ -29,7 +29,7 @@ def named_pair(failed: str, passed: str | None, matrix: Matrix) -> tuple[Record,
 
 
 def _find_run(name: str, records: Sequence[Record], matrix: Matrix, *, failed: bool) -> Record:
-    """The latest such run of a cell, or the one that a run's id, a result file or a lock's directory stands for."""
+    """Return the latest passing or failed run that a cell, a run's id, a result file or a lock's directory names."""
     path = Path(name)
     if path.is_file() and path.suffix.lower() == ".json":
         try:
@@ -49,7 +49,7 @@ def _find_run(name: str, records: Sequence[Record], matrix: Matrix, *, failed: b
 
 
 def _nearest_pass(failure: Record, records: Sequence[Record]) -> Record | None:
-    """Of the runs that passed the failed check under the same Python, the one that shares the most versions."""
+    """Return the run that passed the failed check under the same Python and shares the most versions with it."""
     pins, names = set(failure.packages), {split_key(key)[0] for key in failure.stack}
     passes = [
         record
@@ -65,7 +65,7 @@ def _nearest_pass(failure: Record, records: Sequence[Record]) -> Record | None:
 
 
 def open_pairs(matrix: Matrix) -> Iterator[tuple[Record, Record]]:
-    """A passing and a failed run for each repeated failure that has no bound yet and needs no GPU or toolkit."""
+    """Yield a passing and a failed run for each repeated failure that has no bound and needs no GPU or toolkit."""
     records = all_records(matrix)
     explained = {bound.run for bound in bounds_in(matrix)}
     repeated = [runs for _, runs in open_failures(records) if len(runs) >= REPEATS]

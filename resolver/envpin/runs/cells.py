@@ -1,4 +1,4 @@
-"""From a request to its cell, and from a cell to its set and the GPUs that it serves."""
+"""Turn a request into a cell, and a cell into its set and the GPUs that it serves."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from envpin.compat.judge import Judge
-from envpin.matrix.cells import Settings
+from envpin.matrix.cells import CellSettings
 from envpin.matrix.evidence_index import index_of
 from envpin.matrix.store import Matrix
 from envpin.model import Finding, Gpu, PartialVersion, Resolution, Stack, Target
@@ -25,7 +25,7 @@ from envpin.solve.resolve import resolve
 from envpin.util.errors import InputError
 
 
-class Placed(NamedTuple):
+class ResolvedCell(NamedTuple):
     """A cell, with what its pins resolve to today."""
 
     cell: Cell
@@ -44,13 +44,13 @@ class Placed(NamedTuple):
 
 
 def options_for(cell: Cell) -> Options:
-    """A pin without a tag means PyPI's build."""
+    """Return the solver's options for a cell, in which a pin without a local tag means PyPI's build."""
     return Options(pypi_only=not any("+" in pin.version for pin in cell.pins), prefer="newest", explain=False)
 
 
 def serves(stack: Stack, target: Target, matrix: Matrix) -> bool:
-    """A GPU that the set reaches only in a way that `resolve` avoids, such as through PTX, is not served."""
-    optional = frozenset(b.name for b in stack.builds if b.name in stack.requested and matrix.package_of(b).optional)
+    """Tell whether a set works on a target in no way that `resolve` avoids, such as through PTX."""
+    optional = frozenset(name for name in stack.packages if name in stack.requested and matrix.is_optional(name))
     judge = _judge(target, matrix, optional)
     if any(map(judge.hardware_error, stack.builds)):
         return False
@@ -59,17 +59,17 @@ def serves(stack: Stack, target: Target, matrix: Matrix) -> bool:
 
 @lru_cache(maxsize=1024)
 def _judge(target: Target, matrix: Matrix, requested: frozenset[str]) -> Judge:
-    """A judge remembers the builds that it has seen, and a plan asks about the same ones again and again."""
+    """Return a shared judge. It remembers builds, and a plan asks about the same ones many times."""
     return Judge(target, matrix, requested)
 
 
-class Cells:
-    def __init__(self, matrix: Matrix, settings: Settings) -> None:
+class CellResolver:
+    def __init__(self, matrix: Matrix, settings: CellSettings) -> None:
         self.matrix = matrix
         self.settings = settings
         self._failed = index_of(matrix).failed_names
         self._views = (WithoutRecords(matrix.layers) if self._failed else matrix, WithoutBounds(matrix.layers))
-        self._placed: dict[Cell, Placed] = {}
+        self._resolved: dict[Cell, ResolvedCell] = {}
 
     @cached_property
     def project(self) -> Project:
@@ -80,7 +80,7 @@ class Cells:
         return read_project(self.settings.project)
 
     def cell_of(self, request: Sequence[Requirement], answer: Resolution, *, project: bool = False) -> Cell:
-        """It pins the frameworks and the GPU packages that were asked for. The rest follows from those."""
+        """Return the cell for an answer. It pins the frameworks and the GPU packages that were asked for."""
         assert answer.stack and answer.target.python
         asked = {name_of(need.name) for need in request}
         kinds = {build: self.matrix.package_of(build).kind for build in answer.stack.builds}
@@ -90,35 +90,35 @@ class Cells:
         cell = Cell(tuple(map(Pin.of, builds)), str(answer.target.python.first(2)), self.settings.platform, project)
         if not self._failed.isdisjoint(answer.stack.packages):
             return self._holding(cell, answer.stack)
-        if cell not in self._placed and not project:
-            self._placed[cell] = self._on_gpus(cell, answer.stack, self.matrix, answer.target.gpus)
+        if cell not in self._resolved and not project:
+            self._resolved[cell] = self._on_gpus(cell, answer.stack, self.matrix, answer.target.gpus)
         return cell
 
     def _holding(self, cell: Cell, stack: Stack) -> Cell:
-        """Where an answer stepped around a failure, its cell must pin that step."""
+        """Return the cell, also pinning each version that the answer changed to avoid a failure."""
         try:
-            usual = self.place(cell).stack.packages
+            usual = self.resolve(cell).stack.packages
         except InputError:
             return cell
         moved = (build for build in stack.builds if usual.get(build.name) != str(build.version))
         return cell._replace(pins=(*cell.pins, *map(Pin.of, moved)))
 
-    def place(self, cell: Cell) -> Placed:
-        """Raises InputError if the judge rejects the cell on every GPU. Failures and learned bounds do not bar it."""
-        if cell not in self._placed:
-            self._placed[cell] = self._place(cell)
-        return self._placed[cell]
+    def resolve(self, cell: Cell) -> ResolvedCell:
+        """Return a cell's set, ignoring failures and learned bounds. Raise InputError if it fits none of the GPUs."""
+        if cell not in self._resolved:
+            self._resolved[cell] = self._resolve(cell)
+        return self._resolved[cell]
 
     def _on_gpus(
         self, cell: Cell, stack: Stack, view: Matrix, at_least: tuple[Gpu, ...], nvcc: PartialVersion | None = None
-    ) -> Placed:
+    ) -> ResolvedCell:
         machine = Target(python=PartialVersion.parse(cell.python), platform=cell.platform, nvcc=nvcc)
         gpus = tuple(gpu for gpu in self.settings.gpus if serves(stack, replace(machine, gpus=(gpu,)), view))
         if cell.nvcc:
             gpus = tuple(gpu for gpu in gpus if gpu.sm and view.cuda.compiles(PartialVersion.parse(cell.nvcc), gpu.sm))
-        return Placed(cell, stack, gpus or at_least or self.settings.gpus[:1], view, nvcc)
+        return ResolvedCell(cell, stack, gpus or at_least or self.settings.gpus[:1], view, nvcc)
 
-    def _place(self, cell: Cell) -> Placed:
+    def _resolve(self, cell: Cell) -> ResolvedCell:
         request = [parse_stored(pin.requirement) for pin in cell.pins]
         machine = Target(python=PartialVersion.parse(cell.python), platform=cell.platform)
         reasons: list[Finding] = []

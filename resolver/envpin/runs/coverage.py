@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
 
 from envpin.compat.context import TORCH, Context
-from envpin.matrix.cells import Settings
+from envpin.matrix.cells import CellSettings
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Target
 from envpin.model.cell import Pin
@@ -23,7 +23,7 @@ Factor = tuple[str, str]
 """A package and its version, or `python` and its version."""
 
 
-class Candidate(NamedTuple):
+class Combination(NamedTuple):
     pins: tuple[Pin, ...]
     python: str
 
@@ -32,8 +32,8 @@ class Candidate(NamedTuple):
         return [*(pin[:2] for pin in self.pins), ("python", self.python)]
 
 
-def covered_builds(matrix: Matrix, settings: Settings, *, pypi_only: bool) -> dict[str, list[Build]]:
-    """The wheels that `coverage` names, newest first."""
+def covered_builds(matrix: Matrix, settings: CellSettings, *, pypi_only: bool) -> dict[str, list[Build]]:
+    """Return the wheels that `coverage` in cells.toml names, newest first."""
     found = {}
     for need in settings.coverage:
         package = matrix.package(need.name)
@@ -49,22 +49,22 @@ def covered_builds(matrix: Matrix, settings: Settings, *, pypi_only: bool) -> di
     return found
 
 
-def candidates(builds: dict[str, list[Build]], matrix: Matrix, settings: Settings) -> list[Candidate]:
-    """Each build alone or, if it is built on torch, with each torch that its metadata admits; under each Python."""
+def possible_combinations(builds: dict[str, list[Build]], matrix: Matrix, settings: CellSettings) -> list[Combination]:
+    """Return each build under each Python. One that is built on torch comes with each torch that it admits."""
     context = Context(Target(platform=settings.platform), matrix)
     pins = {build: Pin.of(build) for same in builds.values() for build in same}
-    pythons = {build: [each.text for each in settings.pythons if build.serves(each)] for build in pins}
+    pythons = {build: [python.text for python in settings.pythons if build.serves(python)] for build in pins}
     beside_torch = {name_of(need.name) for request in settings.requests for need in request if _has_torch(request)}
     found = []
     for build, pin in pins.items():
         needs = context.required(build, TORCH)
         if build.name == TORCH or not (needs or build.name in beside_torch):
-            found += [Candidate((pin,), python) for python in pythons[build]]
+            found += [Combination((pin,), python) for python in pythons[build]]
             continue
         for torch in builds.get(TORCH, ()):
             if _pairs_with(build, torch) and all(need.specifier.contains(torch.version) for need in needs):
                 both = (pins[torch], pin)
-                found += [Candidate(both, python) for python in pythons[build] if python in pythons[torch]]
+                found += [Combination(both, python) for python in pythons[build] if python in pythons[torch]]
     return found
 
 
@@ -88,18 +88,21 @@ class Coverage:
     def add(self, versions: Iterable[Factor], python: str) -> None:
         factors = [*(factor for factor in versions if factor[0] in self._names), ("python", python)]
         self._tried.update((factor,) for factor in factors)
-        self._tried.update(pair for one, other in combinations(factors, 2) for pair in ((one, other), (other, one)))
+        self._tried.update(permutations(factors, 2))
 
     def has(self, factor: Factor) -> bool:
         return (factor,) in self._tried
 
-    def gain(self, candidate: Candidate) -> int:
-        factors = candidate.factors
+    def gain(self, combination: Combination) -> int:
+        factors = combination.factors
         return sum(part not in self._tried for size in (1, 2) for part in combinations(factors, size))
 
-    def best_first(self, pool: Sequence[Candidate], accept: Callable[[Candidate], T | None]) -> Iterator[T]:
-        """Greedy set cover. Gains only fall, so a candidate is scored again only when it reaches the top."""
-        heap = [(-self.gain(candidate), number) for number, candidate in enumerate(pool)]
+    def best_first(self, pool: Sequence[Combination], accept: Callable[[Combination], T | None]) -> Iterator[T]:
+        """Yield what `accept` makes of the pool, as a greedy set cover.
+
+        Gains only fall, so only the top is scored again.
+        """
+        heap = [(-self.gain(combination), number) for number, combination in enumerate(pool)]
         heapq.heapify(heap)
         while heap:
             score, number = heapq.heappop(heap)

@@ -22,11 +22,11 @@ from envpin.model.evidence import Record, arch_key, build_key, split_key
 from envpin.model.finding import errors_in
 from envpin.project.model import Project
 from envpin.runs import clock
-from envpin.runs.cells import Cells, Placed, options_for
+from envpin.runs.cells import CellResolver, ResolvedCell, options_for
 from envpin.runs.outcomes import Inconclusive, OwnCheckFailed, records_of
 from envpin.runs.record import records_in
 from envpin.runs.result import INSTALL, SCHEMA, parse_result, read_result
-from envpin.runs.runners import GB, Locked, Progress, Runner
+from envpin.runs.runners import GB, LockedCell, Progress, Runner
 from envpin.runs.scratch import scratch
 from envpin.runs.scrub import one_line
 from envpin.util.errors import EnvpinError, InputError, OutsideError
@@ -39,7 +39,7 @@ _PAUSES = (5, 30)
 """Seconds before each retry of a fault outside the set."""
 
 
-class Outcome(NamedTuple):
+class CellOutcome(NamedTuple):
     cell: Cell
     status: Status
     """`no-lock`: its pins cannot be locked. `not-run`: the network, the disk or the machine kept failing."""
@@ -52,7 +52,7 @@ class Outcome(NamedTuple):
         return {"id": self.cell.id, **fields, "files": list(map(str, self.files))}
 
 
-class Run(NamedTuple):
+class SavedRun(NamedTuple):
     path: Path
     records: list[Record]
 
@@ -67,7 +67,7 @@ class _NoLock(Exception):
 
 @dataclass
 class Executor:
-    cells: Cells
+    cells: CellResolver
     runner: Runner
     results: Path
     smoke: SmokeOptions = SmokeOptions()  # noqa: RUF009
@@ -89,31 +89,33 @@ class Executor:
         settings = load_settings(matrix, gpus)
         files = list(dict.fromkeys((*settings.checks, *(path.resolve() for path in smoke.files))))
         refuse_empty(files)
-        return cls(Cells(matrix, settings), make_runner(), results, replace(smoke, files=files), again)
+        return cls(CellResolver(matrix, settings), make_runner(), results, replace(smoke, files=files), again)
 
-    def run(self, cell: Cell, progress: Progress) -> Outcome:
-        """A failure is run a second time, since only a repeated one counts."""
+    def run(self, cell: Cell, progress: Progress) -> CellOutcome:
+        """Run a cell until it has passed or has failed twice, since only a repeated failure counts."""
         runs = [] if self.again else list(self._earlier(cell))
         resumed, pauses = _settled(runs), list(_PAUSES)
         while not _settled(runs):
             try:
                 self._attempt(cell, runs, progress)
             except _NoLock as reason:
-                return Outcome(cell, "no-lock", str(reason))
+                return CellOutcome(cell, "no-lock", str(reason))
             except OwnCheckFailed as reason:
-                return Outcome(cell, "failed", str(reason))
+                return CellOutcome(cell, "failed", str(reason))
             except (OutsideError, Inconclusive) as fault:
                 if not pauses:
-                    return Outcome(cell, "not-run", str(fault), tuple(run.path for run in runs))
+                    return CellOutcome(cell, "not-run", str(fault), tuple(run.path for run in runs))
                 progress(f"will retry in {pauses[0]} s: {fault}")
                 self.pause(pauses.pop(0))
         files = tuple(run.path for run in runs)
         if failure := runs[-1].failure:
-            return Outcome(cell, "failed", f"{failure.cause} on {failure.hardware}: {failure.summary}", files, resumed)
+            return CellOutcome(
+                cell, "failed", f"{failure.cause} on {failure.hardware}: {failure.summary}", files, resumed
+            )
         levels = "; ".join(f"{record.level} for {record.hardware}" for record in runs[-1].records)
-        return Outcome(cell, "passed", "\n  ".join((levels, *_said_by_own_checks(files[-1]))), files, resumed)
+        return CellOutcome(cell, "passed", "\n  ".join((levels, *_said_by_own_checks(files[-1]))), files, resumed)
 
-    def _earlier(self, cell: Cell) -> Iterator[Run]:
+    def _earlier(self, cell: Cell) -> Iterator[SavedRun]:
         since = clock.shifted(clock.now(), -1)
         own_checks = checks_hash(self.smoke.files)[:16] if self.smoke.files else None
         for path in sorted(self.results.glob(f"{_stem(cell)}@*.json")):
@@ -122,37 +124,37 @@ class Executor:
                 first, enough = records[0], any(record.gpu or record.failed for record in records)
                 same = (first.cell, first.runner) == (cell.id, self.runner.name) and first.when >= since
                 if same and (first.failed or own_checks in (None, first.checks)):
-                    yield from [Run(path, records)] if enough or not self.smoke.require_gpu else []
+                    yield from [SavedRun(path, records)] if enough or not self.smoke.require_gpu else []
 
-    def _attempt(self, cell: Cell, runs: list[Run], progress: Progress) -> None:
+    def _attempt(self, cell: Cell, runs: list[SavedRun], progress: Progress) -> None:
         with scratch() as directory, ExitStack() as cleanup:
             progress("locking")
-            placed, locked = lock_cell(self.cells, self.runner, cell, directory)
-            archs = [arch_key(gpu) for gpu in placed.gpus]
+            resolved, locked = lock_cell(self.cells, self.runner, cell, directory)
+            archs = [arch_key(gpu) for gpu in resolved.gpus]
             progress("installing")
             try:
                 smoke = cleanup.enter_context(self.runner.installed(locked, progress))
             except (InputError, OutsideError):
                 raise
             except EnvpinError as error:
-                runs.append(self._keep(_failed_install(locked, archs, error), placed, locked))
+                runs.append(self._keep(_failed_install(locked, archs, error), resolved, locked))
                 return
             while not _settled(runs):
                 progress("smoking again" if runs else "smoking")
                 report = smoke(replace(self.smoke, archs=archs))
                 if report.failed and shutil.disk_usage(directory).free < GB:
                     raise OutsideError("a check failed while the disk was all but full", "Free some space.")
-                runs.append(self._keep(report.to_json(), placed, locked))
+                runs.append(self._keep(report.to_json(), resolved, locked))
 
-    def _keep(self, report: dict[str, Any], placed: Placed, locked: Locked) -> Run:
-        """An inconclusive run is kept for people to read, under a name that `matrix record` passes over."""
+    def _keep(self, report: dict[str, Any], resolved: ResolvedCell, locked: LockedCell) -> SavedRun:
+        """Write a run's result file. An inconclusive run gets a name that `matrix record` passes over."""
         cell = locked.cell
         document = {
             "schema": SCHEMA,
             **report,
             "cell": cell.id,
             "lock": locked.lock.hash,
-            "stack": _stack(placed, locked, report),
+            "stack": _stack(resolved, locked, report),
             "runner": self.runner.name,
             "base": self.runner.base(locked),
             "nonce": os.urandom(8).hex(),
@@ -166,28 +168,28 @@ class Executor:
             raise (reason if isinstance(reason, Inconclusive) else Inconclusive(str(reason))) from None
         path = inside(self.results, f"{_stem(cell)}@{result.when.replace(':', '')}-{result.run[:8]}.json")
         write_atomic(path, text)
-        return Run(path, records)
+        return SavedRun(path, records)
 
 
-def lock_cell(cells: Cells, runner: Runner, cell: Cell, directory: Path) -> tuple[Placed, Locked]:
+def lock_cell(cells: CellResolver, runner: Runner, cell: Cell, directory: Path) -> tuple[ResolvedCell, LockedCell]:
     try:
-        placed = cells.place(cell)
+        resolved = cells.resolve(cell)
     except InputError as error:
         raise _NoLock(error.message) from None
     pinned = {pin.name: pin.requirement for pin in cell.pins}
     # `resolve` also answers with companions, such as NumPy, which no metadata brings into a lock.
-    beside = (name for build in placed.stack.builds for name in placed.matrix.package_of(build).companions)
-    unpinned = [name for name in beside if name not in pinned and placed.stack.get(name) and not cell.project]
+    beside = (name for build in resolved.stack.builds for name in resolved.matrix.package_of(build).companions)
+    unpinned = [name for name in beside if name not in pinned and resolved.stack.get(name) and not cell.project]
     project = Project.from_requirements([*pinned.values(), *unpinned])
     if cell.project:
         project = replace(cells.project, dependencies=[*cells.project.dependencies, *project.dependencies])
-    made = make_lock(project, runner.target(placed), placed.matrix, options_for(cell), directory)
+    made = make_lock(project, runner.target(resolved), resolved.matrix, options_for(cell), directory)
     if made.lock is None:
         raise _NoLock("; ".join(finding.message for finding in errors_in(made.resolution.findings)))
-    return placed, Locked(cell, project, made.lock, made.resolution, directory)
+    return resolved, LockedCell(cell, project, made.lock, made.resolution, directory)
 
 
-def _settled(runs: list[Run]) -> bool:
+def _settled(runs: list[SavedRun]) -> bool:
     return bool(runs) and (runs[-1].failure is None or len(runs) >= REPEATS)
 
 
@@ -201,13 +203,13 @@ def _stem(cell: Cell) -> str:
     return cell.id[:180]
 
 
-def _stack(placed: Placed, locked: Locked, report: dict[str, Any]) -> list[str]:
+def _stack(resolved: ResolvedCell, locked: LockedCell, report: dict[str, Any]) -> list[str]:
     """The locked builds of the packages that `resolve` gives for the cell.
 
     A project's failure may be due to any of its own requirements, so it speaks only of sets that have them all.
     """
-    judged = locked.resolution.stack or placed.stack
-    builds = {name: judged.get(name) for name in (*(pin.name for pin in placed.cell.pins), *placed.stack.packages)}
+    judged = locked.resolution.stack or resolved.stack
+    builds = {name: judged.get(name) for name in (*(pin.name for pin in resolved.cell.pins), *resolved.stack.packages)}
     keys = [build_key(build) for build in builds.values() if build]
     if any(check["status"] == "failed" for check in report["checks"]):
         others = {need.name for need in locked.project.requirements} - {split_key(key)[0] for key in keys}
@@ -215,8 +217,8 @@ def _stack(placed: Placed, locked: Locked, report: dict[str, Any]) -> list[str]:
     return keys
 
 
-def _failed_install(locked: Locked, archs: list[str], error: EnvpinError) -> dict[str, Any]:
-    """A report in the smoke kernels' form, with the install as its one check."""
+def _failed_install(locked: LockedCell, archs: list[str], error: EnvpinError) -> dict[str, Any]:
+    """Return a smoke report whose only check is the failed install."""
     lines = error.message.strip().splitlines()
     detail = next((line for line in reversed(lines) if "error" in line.lower()), lines[0])
     log = getattr(error, "log", error.message)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from envpin.model.evidence import Record
-from envpin.runs.report import Entry, Report
+from envpin.runs.report import Report, SetStatus
 
 LEGEND = (
     "ran: kernels passed on such a GPU. built: installed, checked on the CPU and compiled for it. "
@@ -14,7 +14,7 @@ LEGEND = (
 )
 
 
-def grid(report: Report, entries: Sequence[Entry], driver: int | None) -> tuple[list[str], list[list[str]]]:
+def grid(report: Report, entries: Sequence[SetStatus], driver: int | None) -> tuple[list[str], list[list[str]]]:
     names = [re.sub(r"^(GeForce|Tesla) ", "", gpu.name) for gpu in report.gpus.values()]
     rows = [
         [entry.records[-1].cell, entry.cuda, *(entry.state(arch, driver) or "-" for arch in report.gpus)]
@@ -23,13 +23,15 @@ def grid(report: Report, entries: Sequence[Entry], driver: int | None) -> tuple[
     return ["cell", "CUDA", *names], rows
 
 
-def failures(entries: Sequence[Entry]) -> list[Record]:
-    """The latest of each kind."""
-    latest = {(each.stack, each.python, each.archs): each for entry in entries for each in entry.failures[::-1]}
+def failures(entries: Sequence[SetStatus]) -> list[Record]:
+    """Return the latest open failure of each set, Python and group of architectures."""
+    latest = {
+        (record.stack, record.python, record.archs): record for entry in entries for record in entry.failures[::-1]
+    }
     return list(latest.values())
 
 
-def markdown(report: Report, entries: Sequence[Entry], driver: int | None) -> str:
+def markdown(report: Report, entries: Sequence[SetStatus], driver: int | None) -> str:
     header, rows = grid(report, entries, driver)
     lines = [_row(header), "|---" * len(header) + "|", *map(_row, rows), "", LEGEND] if rows else ["No set was run."]
     for record in failures(entries):

@@ -1,4 +1,4 @@
-"""Which runs a set still lacks."""
+"""Tell which runs a cell still lacks."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from envpin.matrix.cells import Runner
+from envpin.matrix.cells import FleetRunner
 from envpin.model import PartialVersion
 from envpin.model.evidence import NO_RUNNER, Record, arch_key, build_key
-from envpin.runs.cells import Placed
+from envpin.runs.cells import ResolvedCell
 from envpin.runs.result import check_name
 
 
@@ -20,7 +20,7 @@ def _tried(record: Record, check: Path) -> bool:
 
 class History:
     def __init__(self, records: Sequence[Record], fresh_since: str, checks: Sequence[Path] = ()) -> None:
-        """A pass that lacks one of the user's `checks` does not count."""
+        """Keep the records since `fresh_since`, except the passes that lack one of the user's `checks`."""
         self._by_cell: dict[str, list[Record]] = defaultdict(list)
         self._passes_with: dict[str, list[Record]] = defaultdict(list)
         for record in records:
@@ -31,9 +31,9 @@ class History:
             for key in () if record.failed else {*record.stack, *record.packages}:
                 self._passes_with[key].append(record)
 
-    def _of(self, placed: Placed) -> list[Record]:
-        """The cell's own fresh records, and the fresh passes of other cells that cover its set."""
-        keys, cell = {build_key(build) for build in placed.stack.builds}, placed.cell
+    def _of(self, resolved: ResolvedCell) -> list[Record]:
+        """Return the cell's own fresh records, and the fresh passes of other cells that cover its set."""
+        keys, cell = {build_key(build) for build in resolved.stack.builds}, resolved.cell
         covering = [
             record
             for record in min((self._passes_with.get(key, []) for key in keys), key=len)
@@ -43,17 +43,17 @@ class History:
         ]
         return self._by_cell.get(cell.id, []) + ([] if cell.project else covering)
 
-    def needs_build(self, placed: Placed) -> bool:
-        """An architecture that the cell's own run could not speak for is not worth the same run again."""
-        records = self._of(placed)
-        if any(record.cell == placed.cell.id and not record.gpu for record in records):
+    def needs_build(self, resolved: ResolvedCell) -> bool:
+        """Tell whether a run without a GPU is due. One such run is enough, even if it could not speak for every GPU."""
+        records = self._of(resolved)
+        if any(record.cell == resolved.cell.id and not record.gpu for record in records):
             return False
-        return not set(map(arch_key, placed.gpus)) <= {arch for record in records for arch in record.archs}
+        return not set(map(arch_key, resolved.gpus)) <= {arch for record in records for arch in record.archs}
 
-    def needs_run(self, placed: Placed, runner: Runner) -> bool:
+    def needs_run(self, resolved: ResolvedCell, runner: FleetRunner) -> bool:
         return not any(
             record.gpu
             and record.archs == (arch_key(runner.gpu),)
             and not (runner.driver and runner.driver.below(PartialVersion.parse(record.driver)))
-            for record in self._of(placed)
+            for record in self._of(resolved)
         )

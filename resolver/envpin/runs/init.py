@@ -51,14 +51,14 @@ def cells_file(gpus: Sequence[str], pythons: Sequence[str], runners: Sequence[st
 
 
 def installed_from() -> str:
-    """A requirement for this very envpin, if it came from a repository that a runner can reach as it is."""
+    """Return a requirement for this very envpin, if it came from a repository that needs no login."""
     origin = json.loads(distribution("envpin").read_text("direct_url.json") or "{}")
     url, vcs = origin.get("url", ""), origin.get("vcs_info")
     return f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs and url.startswith("https://") and redact(url) == url else ""
 
 
 def init(root: Path, cells: str, source: str, budget: int, *, force: bool) -> list[Path]:
-    """Writes nothing unless everything can be written."""
+    """Write the overlay and the workflow, and return their paths. Nothing is written unless all can be."""
     if not root.is_dir():
         raise InputError(f"{root} is not a directory", "Name the root of the project's repository.")
     if "${{" in source or redact(source) != source or not source.isprintable():

@@ -26,7 +26,7 @@ _HEAD = f"# Written by `envpin matrix bisect`. A later pass narrows or removes a
 VERDICTS = {True: "passed", False: "failed", None: "told nothing"}
 
 
-class Boundary(NamedTuple):
+class BisectResult(NamedTuple):
     """What a bisection found."""
 
     package: str
@@ -45,7 +45,7 @@ class Boundary(NamedTuple):
         return f"{self.package} " + ", ".join(f"{version} {VERDICTS[passed]}" for version, passed in self.tried.items())
 
 
-class Bound(NamedTuple):
+class LearnedBound(NamedTuple):
     owner: str
     row: Row
     when: str
@@ -65,8 +65,8 @@ class Bound(NamedTuple):
         return not parse_stored(self.row["needs"]["package"]).specifier.contains(version, prereleases=True)
 
 
-def rule_for(found: Boundary, matrix: Matrix) -> dict[str, Any]:
-    """It binds only the release whose check failed, on the platform and hardware where it did."""
+def rule_for(found: BisectResult, matrix: Matrix) -> dict[str, Any]:
+    """Return the rule for a bisection. It binds only the release that failed, on the hardware where it did."""
     failure = found.failure
     versions = dict(map(split_key, failure.packages))
     own = parse_version(versions[found.owner]).public
@@ -133,15 +133,15 @@ def _inline(value: object) -> object:
     return table
 
 
-def bounds_in(matrix: Matrix) -> list[Bound]:
-    """The learned rules in force. A rule that a person wrote has no run to its name, and is left alone."""
+def bounds_in(matrix: Matrix) -> list[LearnedBound]:
+    """Return the learned rules in force. A rule that a person wrote names no bisection, and is left out."""
     rows = {
         (name_of(path.stem), row.get("id")): row
         for path, document in matrix.documents_in(DIRECTORY).items()
         for row in document.get("rule", ())
     }
     return [
-        Bound(owner, row, made["when"], made["run"], words(made.get("failed")))
+        LearnedBound(owner, row, made["when"], made["run"], words(made.get("failed")))
         for (owner, _), stored in rows.items()
         if (made := (row := _migrated(stored)).get("bisection")) and not row.get("disabled")
     ]
@@ -157,7 +157,7 @@ def _migrated(row: Row) -> Row:
 
 
 def retries(matrix: Matrix, records: Sequence[Record]) -> Iterator[Cell]:
-    """Each bound's failed cell, with the newest release of the culprit if that is newer than the one that failed."""
+    """Yield each bound's failed cell, with the culprit's newest barred release."""
     by_run = {record.run: record for record in records}
     for bound in bounds_in(matrix):
         failure, package = by_run.get(bound.run), matrix.package(bound.package)
@@ -192,8 +192,8 @@ def lift_bounds(matrix: Matrix, layer: Path, records: Sequence[Record]) -> list[
     return lifted
 
 
-def _contradiction(bound: Bound, record: Record) -> Version | None:
-    """The version that the bound rules out, and with which this later run passed."""
+def _contradiction(bound: LearnedBound, record: Record) -> Version | None:
+    """Return the barred version with which a later run passed, if the record is such a run."""
     scope = bound.row.get("when", {})
     if record.failed or record.when <= bound.when or record.platform != scope.get("platform", record.platform):
         return None
@@ -209,8 +209,8 @@ def _contradiction(bound: Bound, record: Record) -> Version | None:
     return None
 
 
-def _narrowed(bound: Bound, passed: Version, records: Sequence[Record], matrix: Matrix) -> Row | None:
-    """If a release after the failing ones has mended it, the rule that still bars those; otherwise none."""
+def _narrowed(bound: LearnedBound, passed: Version, records: Sequence[Record], matrix: Matrix) -> Row | None:
+    """Return a rule that bars only the releases before the one that passed, or None if the bound should go."""
     failure = next((record for record in records if record.run == bound.run), None)
     if failure is None or bound.package == bound.owner:
         return None

@@ -18,7 +18,7 @@ _ALSO_USED_BY = {"triton": ("torch-compile",)}
 
 
 def without_known_limits(result: RunResult, matrix: Matrix) -> RunResult:
-    """Such failed checks become `not-run`. One is of a package that nobody asked for and that cannot serve the GPU."""
+    """Return the result with each expected failure as `not-run`, such as that of an optional package on an old GPU."""
     checks = (
         check._replace(status="not-run") if _expected(check, result, matrix) else check for check in result.checks
     )

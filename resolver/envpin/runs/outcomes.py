@@ -1,4 +1,4 @@
-"""What a result proves: one record for each group of architectures that fared alike."""
+"""Turn a result into records, one for each group of architectures that fared alike."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def records_of(result: RunResult, matrix: Matrix) -> list[Record]:
 
 
 def _head(result: RunResult, matrix: Matrix) -> Record:
-    """What all the records of a run share."""
+    """Return a record with the fields that all the records of a run share."""
     stack = result.stack or tuple(f"{name}=={result.packages[name]}" for name in _judged(result, matrix))
     pins = {**result.packages, **{split_key(key)[0]: key.partition("==")[2] for key in stack}}
     packages = tuple(sorted(f"{name}=={version}" for name, version in pins.items()))
@@ -77,7 +77,7 @@ def _head(result: RunResult, matrix: Matrix) -> Record:
 
 
 def _judged(result: RunResult, matrix: Matrix) -> list[str]:
-    """In an environment that no cell describes: what the matrix knows and what was checked, frameworks first."""
+    """Return the packages that a run without a cell speaks for: the known and the failed ones, frameworks first."""
     checked = {check.name.removeprefix("import:") for check in result.failed}
     kinds = {name: package.kind for name in result.packages if (package := matrix.package(name))}
     if not kinds:
@@ -120,7 +120,7 @@ def _failed_on_gpu(arch: str, result: RunResult) -> bool:
 
 
 def _failed_on(check: CheckResult, result: RunResult) -> set[str]:
-    """The architectures that a failure may be due to. A check names the device that it stopped at."""
+    """Return the architectures that a failure may be due to. A check names the device that it stopped at."""
     named = re.match(r"cuda:(\d{1,3}):", check.detail)
     devices = result.devices[int(named[1]) :][:1] if named else result.devices
     return {check.arch} if check.arch else {device.arch for device in devices}

@@ -9,18 +9,18 @@ from pathlib import Path
 from string import Template
 
 from envpin.matrix.gpus import all_gpus
-from envpin.runs.report import Entry, Report
+from envpin.runs.report import Report, SetStatus
 from envpin.util.redact import redact
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _OLDEST_BRANCH = 450
 
 
-def _entry_data(entry: Entry) -> dict[str, object]:
+def _entry_data(entry: SetStatus) -> dict[str, object]:
     failures = [
-        {"archs": each.archs, "about": f"{each.when[:10]}, {each.hardware}, {each.cause}"}
-        | {"summary": redact(each.summary), "log": redact(each.log)}
-        for each in entry.failures[:5]
+        {"archs": run.archs, "about": f"{run.when[:10]}, {run.hardware}, {run.cause}"}
+        | {"summary": redact(run.summary), "log": redact(run.log)}
+        for run in entry.failures[:5]
     ]
     last = entry.records[-1] if entry.records else None
     return {
@@ -38,12 +38,13 @@ def _entry_data(entry: Entry) -> dict[str, object]:
 
 def report_data(report: Report) -> dict[str, object]:
     others = [gpu for gpu in all_gpus(report.matrix.documents("gpus.toml")) if not gpu.platform]
+    branches = reversed(report.matrix.cuda.branches)
     gpus = {gpu.name: str(gpu.sm) for gpu in (*report.gpus.values(), *others) if str(gpu.sm) in report.gpus}
     return {
         "harvested": report.matrix.harvested,
         "gpus": list(gpus.items()),
         "first": report.first_gpu,
-        "drivers": [[each, str(cuda)] for each, cuda in report.matrix.cuda.branches[::-1] if each >= _OLDEST_BRANCH],
+        "drivers": [[branch, str(cuda)] for branch, cuda in branches if branch >= _OLDEST_BRANCH],
         "sets": [_entry_data(entry) for entry in report.everything()],
     }
 

@@ -17,7 +17,7 @@ from envpin.util.errors import InputError
 
 
 @dataclass
-class Recorded:
+class RecordSummary:
     added: list[Record] = field(default_factory=list)
     known: int = 0
     """How many of the records were there already."""
@@ -27,7 +27,7 @@ class Recorded:
 
 
 def result_files(paths: Sequence[Path]) -> Iterator[Path]:
-    """Hidden files are passed over, since a killed writer leaves its half-written file under such a name."""
+    """Yield the JSON files at or below `paths`. Hidden ones are skipped: a killed writer leaves such a file."""
     for path in paths:
         if path.is_dir():
             found = (file for file in path.rglob("*") if file.suffix.lower() == ".json" and file.is_file())
@@ -43,9 +43,9 @@ def records_in(path: Path, matrix: Matrix) -> list[Record]:
     return records
 
 
-def record(paths: Sequence[Path], matrix: Matrix, layer: Path) -> Recorded:
-    """A file that cannot be used is reported, and costs none of the others."""
-    outcome = Recorded()
+def record(paths: Sequence[Path], matrix: Matrix, layer: Path) -> RecordSummary:
+    """Add the results to `layer`. A file that cannot be used is reported, and the others are still recorded."""
+    outcome = RecordSummary()
     offered: list[Record] = []
     for path in result_files(paths):
         try:
@@ -60,5 +60,5 @@ def record(paths: Sequence[Path], matrix: Matrix, layer: Path) -> Recorded:
             whole = store.with_layer(matrix, layer)
             if bounds_in(whole):
                 outcome.lifted = lift_bounds(whole, layer, all_records(whole))
-    outcome.known = len({each.key for each in offered}) - len(outcome.added)
+    outcome.known = len({offer.key for offer in offered}) - len(outcome.added)
     return outcome

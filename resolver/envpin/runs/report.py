@@ -11,7 +11,7 @@ from typing import NamedTuple
 from envpin.compat.driver import min_driver
 from envpin.compat.judge import judge
 from envpin.compat.records import evidence_level
-from envpin.matrix.cells import Settings
+from envpin.matrix.cells import CellSettings
 from envpin.matrix.evidence import all_records
 from envpin.matrix.evidence_tables import open_failures
 from envpin.matrix.store import Matrix
@@ -20,7 +20,7 @@ from envpin.model.evidence import ANY_ARCH, Record, build_key, split_key
 from envpin.model.finding import errors_in
 from envpin.model.requirements import parse_stored
 from envpin.model.spans import parse_version
-from envpin.runs.answers import Answers, Question
+from envpin.runs.answers import AnswerCache, AnswerKey
 from envpin.runs.views import WithoutBounds
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
@@ -29,14 +29,14 @@ FAILED = "failed"
 UNFIT = ""
 
 
-class Step(NamedTuple):
+class DriverStep(NamedTuple):
     """A set's state from one driver branch on: a level, `failed`, or nothing where the judge rejects it."""
 
     driver: int
     state: str
 
 
-class Entry(NamedTuple):
+class SetStatus(NamedTuple):
     keys: tuple[str, ...]
     python: str
     platform: str
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
     min_driver: dict[str, str]
     """By architecture, like `steps`."""
     install: str
-    steps: dict[str, list[Step]]
+    steps: dict[str, list[DriverStep]]
     records: list[Record]
     failures: list[Record]
     """Those that no pass has lifted, newest first."""
@@ -54,7 +54,7 @@ class Entry(NamedTuple):
         return ", ".join(key.partition("@")[0].replace("==", " ") for key in self.keys)
 
     def state(self, arch: str, driver: int | None = None) -> str:
-        """Without a driver, under the newest one that serves the set."""
+        """Return the state on an architecture. The default driver is the newest that serves the set."""
         states = [step.state for step in self.steps.get(arch, ()) if (step.driver <= driver if driver else step.state)]
         return states[-1] if states else UNFIT
 
@@ -68,7 +68,7 @@ class Entry(NamedTuple):
 
 
 class Report:
-    def __init__(self, matrix: Matrix, settings: Settings, since: str = "") -> None:
+    def __init__(self, matrix: Matrix, settings: CellSettings, since: str = "") -> None:
         self.matrix = matrix
         self.first_gpu = settings.gpus[0].name
         self._settings, self._since = settings, since
@@ -80,16 +80,16 @@ class Report:
         gpus = {**named, **{arch: Gpu(Arch.parse(arch).sm, sm=Arch.parse(arch)) for arch in seen}}
         self.gpus = dict(sorted(gpus.items(), key=lambda item: Arch.parse(item[0])))
 
-    def recorded(self) -> list[Entry]:
-        """The sets that were run, by framework and then newest first."""
+    def recorded(self) -> list[SetStatus]:
+        """Return the sets that were run, by framework and then newest first."""
         groups = defaultdict(list)
         for record in self._records:
             groups[record.stack, record.python, record.platform].append(record)
         recent = (records for records in groups.values() if records[-1].when >= self._since)
         return _ordered([self._from_records(records) for records in recent])
 
-    def everything(self) -> list[Entry]:
-        """Also the newest answers that no run has proven."""
+    def everything(self) -> list[SetStatus]:
+        """Return the sets that were run, and the newest answers that no run has proven."""
         entries = self.recorded()
         known = {(frozenset(entry.keys), entry.python) for entry in entries}
         for answer in self._newest_answers():
@@ -102,13 +102,13 @@ class Report:
     def _newest_answers(self) -> Iterator[Resolution]:
         settings = self._settings
         for request in settings.requests[:1]:
-            answers = Answers(request, None, settings.platform, self.matrix)
+            answers = AnswerCache(request, None, settings.platform, self.matrix)
             machines = product(self.gpus.values(), (None, *settings.drivers))
-            found = (answers.to(Question(gpu, driver, pypi_only=False)) for gpu, driver in machines)
+            found = (answers.to(AnswerKey(gpu, driver, pypi_only=False)) for gpu, driver in machines)
             for target in {answer.stack: answer.target for answer in found if answer.stack}.values():
                 yield resolve(request, target, self.matrix, Options(prefer="newest", explain=False))
 
-    def _from_records(self, records: list[Record]) -> Entry:
+    def _from_records(self, records: list[Record]) -> SetStatus:
         last = records[-1]
         pins = [parse_stored(key.partition("@")[0]) for key in last.stack]
         # Asking for an optional package would turn its limits into errors, so it is only held to its version.
@@ -122,23 +122,27 @@ class Report:
                 return self._entry(last.stack, found, records)
         return self._entry(last.stack, answer, records)
 
-    def _entry(self, keys: tuple[str, ...], answer: Resolution, records: list[Record]) -> Entry:
+    def _entry(self, keys: tuple[str, ...], answer: Resolution, records: list[Record]) -> SetStatus:
         stack = answer.stack
         machine = Target(python=answer.target.python, platform=answer.target.platform)
-        failures = [each for each in records[::-1] if any((each.key, arch) in self._open for arch in each.archs)]
+        failures = [
+            record for record in records[::-1] if any((record.key, arch) in self._open for arch in record.archs)
+        ]
         targets = {arch: replace(machine, gpus=(gpu,)) for arch, gpu in self.gpus.items()}
         steps = {arch: self._steps(stack, target, records, failures) for arch, target in targets.items()}
         floor = {arch: str((stack and min_driver(stack, at, self.matrix)) or "") for arch, at in targets.items()}
         cuda = str((stack and stack.cuda) or "")
         install = dict(answer.install).get("pip", "")
-        return Entry(keys, str(machine.python), str(machine.platform), cuda, floor, install, steps, records, failures)
+        return SetStatus(
+            keys, str(machine.python), str(machine.platform), cuda, floor, install, steps, records, failures
+        )
 
     def _steps(
         self, stack: Stack | None, target: Target, records: Sequence[Record], failures: Sequence[Record]
-    ) -> list[Step]:
-        """The judge is asked only at the drivers where its answer can change."""
+    ) -> list[DriverStep]:
+        """Return a set's state at each driver where the judge's answer can change."""
         ((_, sm),) = target.nvidia
-        own = [each for each in failures if ANY_ARCH in each.archs or (each.key, str(sm)) in self._open]
+        own = [record for record in failures if ANY_ARCH in record.archs or (record.key, str(sm)) in self._open]
         floor, last = stack and min_driver(stack, target, self.matrix), self.matrix.cuda.last_branch(sm)
         seen = [PartialVersion.parse(record.driver).major for record in records if record.driver]
         changes = {floor.major if floor else 0, *seen, *(major + 1 for major in seen)}
@@ -146,20 +150,20 @@ class Report:
         steps = []
         for major in sorted(changes):
             at = replace(target, driver=PartialVersion.parse(f"{major}.999") if major else None)
-            if any(not each.driver or major <= PartialVersion.parse(each.driver).major for each in own):
-                steps.append(Step(major, FAILED))
+            if any(not record.driver or major <= PartialVersion.parse(record.driver).major for record in own):
+                steps.append(DriverStep(major, FAILED))
             elif stack is None or errors_in(judge(stack, at, self.matrix)):
-                steps.append(Step(major, UNFIT))
+                steps.append(DriverStep(major, UNFIT))
             else:
-                steps.append(Step(major, str(evidence_level(stack, at, self.matrix))))
+                steps.append(DriverStep(major, str(evidence_level(stack, at, self.matrix))))
         return steps
 
 
-def _ordered(entries: list[Entry]) -> list[Entry]:
-    def newest(entry: Entry) -> tuple[object, ...]:
+def _ordered(entries: list[SetStatus]) -> list[SetStatus]:
+    def newest(entry: SetStatus) -> tuple[object, ...]:
         return parse_version(split_key(entry.keys[0])[1]), PartialVersion.parse(entry.python), -len(entry.keys)
 
-    def framework(entry: Entry) -> tuple[bool, str]:
+    def framework(entry: SetStatus) -> tuple[bool, str]:
         name = split_key(entry.keys[0])[0]
         return name != "torch", name
 

@@ -66,7 +66,7 @@ def read_result(path: Path) -> RunResult:
 
 
 def parse_result(document: object) -> RunResult:
-    """Raises ValueError, which names the key at fault."""
+    """Check a result file's content. Raise ValueError, naming the key at fault, if it cannot be believed."""
     if not isinstance(document, dict) or type(document.get("schema")) is not int:
         raise ValueError("it states no schema")
     if document["schema"] != SCHEMA:
@@ -91,7 +91,7 @@ def parse_result(document: object) -> RunResult:
 
 
 def _claims(document: Mapping[str, Any]) -> list[object]:
-    """The levels that the file states. They are never used, since levels are derived from the checks."""
+    """Return the levels that the file states. They are checked, but levels are always derived from the checks."""
     stated = [document.get("level"), document.get("evidence")]
     return [claim for value in stated for claim in (value.values() if isinstance(value, dict) else [value])]
 

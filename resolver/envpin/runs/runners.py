@@ -27,7 +27,7 @@ from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Resolution, Target
 from envpin.model.cell import Cell
 from envpin.project.model import Project
-from envpin.runs.cells import Placed
+from envpin.runs.cells import ResolvedCell
 from envpin.runs.result import digest
 from envpin.util.errors import OutsideError
 from envpin.util.files import write_atomic
@@ -42,7 +42,7 @@ _ROOM_PER_DOWNLOADED_BYTE = 3
 _ROOM_IF_UNKNOWN = 12 * GB
 
 
-class Locked(NamedTuple):
+class LockedCell(NamedTuple):
     cell: Cell
     project: Project
     lock: Lock
@@ -52,7 +52,7 @@ class Locked(NamedTuple):
 
     @property
     def room(self) -> int:
-        """About how much disk installing it takes."""
+        """About how many bytes of disk the install takes."""
         sizes = [package.files[0].size for package in self.lock.packages if package.files]
         return sum(filter(None, sizes)) * _ROOM_PER_DOWNLOADED_BYTE if all(sizes) else _ROOM_IF_UNKNOWN
 
@@ -62,14 +62,14 @@ class Runner(Protocol):
 
     name: str
 
-    def target(self, placed: Placed) -> Target:
-        """The machine as the installed packages will see it."""
+    def target(self, resolved: ResolvedCell) -> Target:
+        """Return the machine as the installed packages will see it."""
 
-    def base(self, locked: Locked) -> str:
-        """What the lock is installed on, as a record names it."""
+    def base(self, locked: LockedCell) -> str:
+        """Return what the lock is installed on, as a record names it."""
 
-    def installed(self, locked: Locked, progress: Progress) -> AbstractContextManager[Smoke]:
-        """Raises OutsideError for a fault of the machine, and EnvpinError if the packages would not install."""
+    def installed(self, locked: LockedCell, progress: Progress) -> AbstractContextManager[Smoke]:
+        """Install a lock for the block. Raise OutsideError for the machine's faults, EnvpinError for the packages'."""
 
 
 def image_tag(cell: Cell) -> str:
@@ -77,14 +77,14 @@ def image_tag(cell: Cell) -> str:
     return f"envpin-cell:{cell.id[: _MAX_TAG - 9]}_{digest(cell.id)[:8]}" if too_long else f"envpin-cell:{cell.id}"
 
 
-def _spare(budget: int, locked: Locked) -> int:
+def _spare(budget: int, locked: LockedCell) -> int:
     if locked.room > budget:
         raise OutsideError(f"it needs about {locked.room / GB:.0f} GB, more than --disk allows", "Raise --disk.")
     return budget - locked.room
 
 
 class DockerRunner:
-    """Images stay while the budget has room, because the next cell often shares their layers."""
+    """Builds an image for each cell. Images stay while the budget has room, as the next cell often shares layers."""
 
     name = "docker"
 
@@ -97,16 +97,16 @@ class DockerRunner:
         self._ledger = cache_dir() / "cells" / f"images-1-{digest(os.environ.get('DOCKER_HOST'))[:8]}.json"
         self._bases: dict[Cell, str] = {}
 
-    def target(self, placed: Placed) -> Target:
-        return image_target(placed.target, self._matrix, self._options.base)
+    def target(self, resolved: ResolvedCell) -> Target:
+        return image_target(resolved.target, self._matrix, self._options.base)
 
-    def base(self, locked: Locked) -> str:
+    def base(self, locked: LockedCell) -> str:
         name = self._bases[locked.cell]
         found = None if "@" in name else self._engine.find(name)
         return f"{name} ({found.id[:19]})" if found else name
 
     @contextmanager
-    def installed(self, locked: Locked, progress: Progress) -> Iterator[Smoke]:
+    def installed(self, locked: LockedCell, progress: Progress) -> Iterator[Smoke]:
         spare, tag, context = _spare(self._budget, locked), image_tag(locked.cell), locked.directory / "image"
         wanted = replace(self._options, nvcc=locked.cell.nvcc)
         recipe = plan_image(locked.project, locked.lock, locked.resolution, locked.directory, self._matrix, wanted)
@@ -145,15 +145,15 @@ class DockerRunner:
 
 
 class VenvRunner:
-    """For a rented container or a cluster. Downloads are cached while the budget has room."""
+    """Installs into a virtual environment, as in a rented container. Downloads stay while the budget has room."""
 
     name = "venv"
 
     def __init__(self, matrix: Matrix, base: str, budget: int) -> None:
         self._matrix, self._budget = matrix, budget
 
-    def target(self, placed: Placed) -> Target:
-        here, target, nvcc = detect_target(self._matrix), placed.target, placed.cell.nvcc
+    def target(self, resolved: ResolvedCell) -> Target:
+        here, target, nvcc = detect_target(self._matrix), resolved.target, resolved.cell.nvcc
         if here.wheel_platform != target.platform:
             raise OutsideError(f"this machine is {here.platform}, not {target.platform}", "Run the cell elsewhere.")
         if nvcc and not (here.nvcc and here.nvcc.agrees(PartialVersion.parse(nvcc))):
@@ -161,11 +161,11 @@ class VenvRunner:
             raise OutsideError(message, f"Set CUDA_HOME to a CUDA {nvcc} toolkit, or give --runner docker.")
         return replace(target, glibc=here.glibc, nvcc=target.nvcc if nvcc else here.nvcc, gcc=here.gcc)
 
-    def base(self, locked: Locked) -> str:
+    def base(self, locked: LockedCell) -> str:
         return " ".join(filter(None, (platform.system(), *platform.libc_ver())))
 
     @contextmanager
-    def installed(self, locked: Locked, progress: Progress) -> Iterator[Smoke]:
+    def installed(self, locked: LockedCell, progress: Progress) -> Iterator[Smoke]:
         with _download_cache(_spare(self._budget, locked)):
             python = sync(locked.directory, locked.directory / "venv", matrix=self._matrix, progress=progress)
             yield lambda options: smoke_venv(python, options, progress)
@@ -180,7 +180,7 @@ RUNNER_TYPES: dict[str, Callable[[Matrix, str, int], Runner]] = {
 
 @contextmanager
 def _download_cache(limit: int) -> Iterator[None]:
-    """A cache of our own, since only that may be emptied. One that the user chose is used, and left alone."""
+    """Point uv at a cache that may be emptied to meet `limit`. A cache that the user chose is left alone."""
     if os.environ.get("UV_CACHE_DIR"):
         yield
         return

@@ -15,7 +15,7 @@ from envpin.util.paths import cache_dir
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """In the cache, since a temporary directory is often too small for torch. Each is locked while it is in use."""
+    """Yield a locked directory in the cache, since a temporary directory is often too small for torch."""
     home = cache_dir().absolute() / "cells" / "work"
     home.mkdir(parents=True, exist_ok=True)
     for other in [path for path in home.iterdir() if path.is_dir()]:

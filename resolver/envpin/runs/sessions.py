@@ -19,7 +19,7 @@ _NAMED = re.compile(r"cell\(['\"]?([^()'\"]+)['\"]?\)")
 
 
 def session_cells(command_line: Sequence[str]) -> dict[str, list[str]]:
-    """Each cell's id with its tags: those that nox's command line names, planned or not; else tonight's plan."""
+    """Return the tags of each cell that nox's command line names, or else of each cell in tonight's plan."""
     try:
         return _cells(command_line)
     except EnvpinError as error:
@@ -34,7 +34,7 @@ def _cells(command_line: Sequence[str]) -> dict[str, list[str]]:
         return {}
     matrix = Matrix.load()
     plan = Planner(matrix, load_settings(matrix), clock.now(), pypi_only="--pypi-only" in command_line).plan(BUDGET)
-    return {each.id: ["nightly", each.reason, *_tags(each.placed.cell)] for each in plan}
+    return {planned.id: ["nightly", planned.reason, *_tags(planned.resolved.cell)] for planned in plan}
 
 
 def _tags(cell: Cell) -> list[str]:

@@ -44,14 +44,14 @@ def record_command(matrix: Matrix, results: Path) -> str:
 
 
 def with_layer(matrix: Matrix, layer: Path) -> Matrix:
-    """The matrix read afresh, with `layer` on top unless it is one of its layers."""
+    """Return the matrix read afresh, with `layer` on top unless it is one of its layers."""
     known = layer.resolve() in (own.resolve() for own in matrix.layers)
     return Matrix(matrix.layers if known else [*matrix.layers, layer])
 
 
 @contextmanager
 def writing(layer: Path) -> Iterator[None]:
-    """Be the layer's only writer. The system frees the lock of a process that was killed."""
+    """Lock a layer for writing. The system frees the lock of a process that was killed."""
     tree_inside(layer, learned.DIRECTORY)
     evidence = tree_inside(layer, DIRECTORY)
     try:
@@ -65,7 +65,7 @@ def writing(layer: Path) -> Iterator[None]:
 
 
 def file_name(record: Record) -> str:
-    """One file for each release of a set's leading package keeps diffs small and files few."""
+    """Return a record's file. There is one for each release of a set's leading package, which keeps diffs small."""
     name, version = split_key(record.stack[0])
     return f"{name}-{version.partition('+')[0]}.toml"
 
@@ -75,7 +75,7 @@ def faults_of(records: Iterable[Record]) -> list[str]:
 
 
 def add_records(layer: Path, records: Iterable[Record]) -> list[Record]:
-    """Returns those that the layer did not hold. Call it inside `writing`."""
+    """Add the records that the layer lacks, and return them. Call it inside `writing`."""
     by_file = defaultdict(list)
     for record in records:
         by_file[inside(layer, f"{DIRECTORY}/{file_name(record)}")].append(record)

@@ -89,7 +89,7 @@ def _require_fit(offered: Matrix, source: str, allow_older: bool) -> None:
 
 
 def _installed_date() -> str:
-    """A damaged matrix has none, so that an update can replace it."""
+    """Return the installed matrix's date. A damaged one has none, so that an update can replace it."""
     try:
         return Matrix([data_dir() / "matrix"]).harvested
     except InputError:
@@ -97,7 +97,7 @@ def _installed_date() -> str:
 
 
 def _swap_in(copy: Path, link: Path) -> None:
-    """One rename of a link. The copy before stays until the next update, for commands that are reading it."""
+    """Point `link` at `copy` in one rename. The previous copy stays, for the commands that are reading it."""
     previous = link.resolve()
     pending = link.with_name(".matrix.new")
     pending.unlink(missing_ok=True)

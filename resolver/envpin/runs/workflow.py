@@ -45,13 +45,13 @@ _RESULTS = """
 
 
 def own_workflow() -> str:
-    """What `.github/workflows/nightly.yml` holds."""
+    """Return the text of `.github/workflows/nightly.yml`."""
     run = 'nox -s "cell($CELL)" --'
     return _render(MATRIX="matrix", BUDGET="40", VARIABLES="", INSTALL="--editable . nox", RUN=run)
 
 
 def project_workflow(overlay: str, source: str, budget: int) -> str:
-    """`source` is a pip requirement for envpin itself; without one, a repository variable must give it."""
+    """Return a project's workflow. `source` is a pip requirement for envpin; the default is a repository variable."""
     spelled = json.dumps(source) if source else "${{ vars.ENVPIN_SOURCE }}"
     return _render(
         MATRIX=overlay,

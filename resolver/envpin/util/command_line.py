@@ -6,7 +6,7 @@ import os
 
 
 def command_line(*arguments: object) -> str:
-    """Return the command that gives envpin these arguments, quoted for this system's shell. No path looks like a flag."""
+    """Return the command that gives envpin these arguments, quoted for this system's shell."""
     import shlex
 
     words = ["envpin"]

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
             (
                 planned.id,
                 planned.reason,
-                " ".join(arch_key(gpu) for gpu in planned.placed.gpus),
+                " ".join(arch_key(gpu) for gpu in planned.resolved.gpus),
                 " ".join(["any"] * planned.build + [runner.label for runner in planned.runners]),
             )
             for planned in plan

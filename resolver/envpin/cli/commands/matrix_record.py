@@ -22,7 +22,7 @@ from envpin.runs import RESULTS
 from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
-    from envpin.runs.record import Recorded
+    from envpin.runs.record import RecordSummary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _print(outcome: Recorded, layer: Path) -> None:
+def _print(outcome: RecordSummary, layer: Path) -> None:
     for entry in outcome.added:
         output.say(f"{entry.outcome:6} {entry.cell} ({entry.hardware}) {entry.summary}".rstrip())
     for label, lines in (

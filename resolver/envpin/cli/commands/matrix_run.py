@@ -32,7 +32,7 @@ from envpin.util.errors import OutsideError
 from envpin.util.guard import tree_inside
 
 if TYPE_CHECKING:
-    from envpin.runs.execute import Outcome
+    from envpin.runs.execute import CellOutcome
 
 _STAGES = ("locking", "installing", "smoking", "will retry")
 _STYLES = {"passed": "green", "failed": "bold red"}
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         tree_inside(Path(), RESULTS)
     matrix = load_matrix(args)
     named = list(dict.fromkeys(map(Cell.parse, args.cells)))
-    cells = shard(named, *args.shard) if named else [planned.placed.cell for planned in plan_from(args, matrix)]
+    cells = shard(named, *args.shard) if named else [planned.resolved.cell for planned in plan_from(args, matrix)]
     smoke = SmokeOptions(files=args.check, require_gpu=args.require_gpu, timeout=args.timeout)
     make_runner = partial(RUNNER_TYPES[args.runner], matrix, args.base, args.disk * GB)
     executor = Executor.create(matrix, args.gpu, make_runner, args.results, smoke, args.again)
@@ -104,7 +104,7 @@ def _progress(title: str, verbose: bool) -> Iterator[Callable[[str], None]]:
         )
 
 
-def _print(outcome: Outcome, seconds: float) -> None:
+def _print(outcome: CellOutcome, seconds: float) -> None:
     took = "from an earlier run" if outcome.resumed else f"{seconds:.0f} s"
     output.say(f"{outcome.status:7} {outcome.cell} ({took}): {outcome.detail}", _STYLES.get(outcome.status, "yellow"))
     sys.stdout.flush()
