@@ -60,7 +60,7 @@ class Scripted:
 
 @pytest.fixture
 def run(loop, monkeypatch):
-    def lock_project(project, target, matrix, options, directory):
+    def make_lock(project, target, matrix, options, directory):
         packages = tuple(LockedPackage(name, version, "wheel") for name, version in SET.items())
         lock = Lock(packages, {"python": "3.11", "platform": "linux"})
         pins = [Requirement(f"{name}=={version}") for name, version in SET.items()]
@@ -71,7 +71,7 @@ def run(loop, monkeypatch):
         cells = CellResolver(matrix, load_settings(matrix, ["a100", "t4", "rtx5090"]))
         return execute.Executor(cells, runner, loop.results, pause=lambda _: None, **options).run(cell, lambda _: None)
 
-    monkeypatch.setattr(execute, "lock_project", lock_project)
+    monkeypatch.setattr(execute, "make_lock", lock_project)
     return run
 
 
