@@ -172,9 +172,9 @@ def test_bad_arguments(harvest, overlay, arguments, cause):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("harvest.toml", "format = 2", "format = 1"),
-        ("harvest.toml", "format = 1\n[package.ours]\nkernel = []", "unknown key `kernel`"),
-        ("harvest.toml", "format = 1\n[package.ours]\nkernels = '*.so'", "wrong kind"),
+        ("harvest.toml", "format = 2", "has format 2"),
+        ("harvest.toml", "format = 1\n[package.ours]\nkernel = []", "kernel: unknown key"),
+        ("harvest.toml", "format = 1\n[package.ours]\nkernels = '*.so'", "must be a list"),
         ("harvest.toml", "format = 1\n[package.ours]\nfrom = 'new'", "'new'"),
         ("harvest.toml", "format = 1\n[package.ours]\nlike = 'other'", "not listed"),
         ("harvest.toml", "format = 1\n[package.ours]\ntext = [{key='cuda', file='a', pattern='a'}]", "group"),

@@ -5,6 +5,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envpin.harvest.recipes import HarvestRecipes
+from envpin.matrix.store import Matrix
+from envpin.model import PartialVersion
+from envpin.model.tags import parse_wheel_name
 from envpin.util.files import read_toml
 from envpin.util.paths import bundled
 
@@ -16,9 +19,21 @@ def shipped(name):
 
 
 def test_every_listed_package_has_rows_and_their_files():
-    for name in HarvestRecipes([MATRIX]).names:
+    for name in HarvestRecipes(Matrix([MATRIX])).names:
         (listing,) = read_toml(MATRIX / "files" / f"{name}.toml")["listing"]
         assert {row["read"] for row in shipped(name)} <= listing["files"].keys(), name
+
+
+def test_every_python_of_a_macos_row_has_a_wheel_for_apple_silicon():
+    rows = [(name, row) for name in HarvestRecipes(Matrix([MATRIX])).names for row in shipped(name)]
+    for name in {name for name, row in rows if row["platform"] == "macos"}:
+        (listing,) = read_toml(MATRIX / "files" / f"{name}.toml")["listing"]
+        wheels = [parse_wheel_name(file) for file in listing["files"] if "-macosx_" in file]
+        assert all(wheel.runs_on("macos") for wheel in wheels), name
+        for row in (row for owner, row in rows if owner == name and row["platform"] == "macos"):
+            own = [wheel for wheel in wheels if str(wheel.version) == row["version"]]
+            for python in row.get("pythons", "3.12").replace("+", "").split():
+                assert any(wheel.serves(PartialVersion.parse(python)) for wheel in own), (row["read"], python)
 
 
 @pytest.mark.parametrize("name", ["torchvision", "torchaudio", "xformers", "vllm"])

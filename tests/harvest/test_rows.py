@@ -4,6 +4,7 @@ import hashlib
 import random
 import zipfile
 
+from envpin.matrix.store import Matrix
 from envpin.util.files import read_toml
 from harvest import made
 
@@ -202,3 +203,18 @@ def test_a_search_abandons_the_rest_of_a_member(index, harvest, rows):
     harvest("triton")
     assert rows("triton")[0]["ptxas"] == "12.4"
     assert index.sent < 500_000
+
+
+def test_macos_means_apple_silicon(index, harvest, rows, overlay):
+    intel = ["ours-1.0-cp38-cp38-macosx_10_9_x86_64.whl", "ours-2.0-cp38-cp38-macosx_10_9_x86_64.whl"]
+    for name in (*intel, "ours-2.0-cp39-cp39-macosx_11_0_arm64.whl", "ours-3.0-cp38-abi3-macosx_10_9_universal2.whl"):
+        index.add(name)
+    harvest("ours")
+    expected = rows("ours")
+    assert [(row["version"], row["pythons"]) for row in expected] == [("3.0", "3.8+"), ("2.0", "3.9")]
+    builds, files = overlay / "builds/ours.toml", overlay / "files/ours.toml"
+    old_row = f'[[build]]\nversion = "1.0"\nplatform = "macos"\nread = "{intel[0]}"\n'
+    builds.write_text(builds.read_text().replace('"3.9"', '"3.8 3.9"') + old_row)
+    files.write_text(files.read_text() + "".join(f'"{name}" = "- -"\n' for name in intel))
+    assert [str(build.version) for build in Matrix([overlay]).package("ours").builds] == ["3.0", "2.0"]
+    assert ("1 read, 1 unchanged" in harvest("ours").out, rows("ours")) == (True, expected)

@@ -3,43 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envpin.matrix.rows import words
+from envpin.matrix.store import Matrix
 from envpin.util.errors import InputError
-from envpin.util.files import read_toml
 
 PROBES_REVISION = 1
 """Raise it when a probe changes its answers, so that existing rows are read again."""
-
-TEXT_KEYS = ("cuda", "variant", "archs", "libraries", "cxx_default", "cxx_min")
-
-_LISTS = (
-    "kernels",
-    "loads",
-    "links",
-    "exports",
-    "opens",
-    "numpy",
-    "ptxas",
-    "cpu",
-    "extras",
-    "check_files",
-    "check_in",
-    "skip",
-)
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(_LISTS, list),
-    **dict.fromkeys(("from", "deep_from", "like"), str),
-    **dict.fromkeys(("separate", "per_cuda", "clang"), bool),
-    "text": list,
-}
 
 
 @dataclass(frozen=True)
@@ -78,22 +54,27 @@ class HarvestRecipe:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when rows would; the choice of releases is no part of it."""
+        """A hash of the keys that decide what rows say. The choice of releases is no part of it."""
         aside = {"first", "skip", "toolkits"} if self.check_files else {"first", "skip", "toolkits", "modules"}
         probing = sorted(f"{key}={value!r}" for key, value in vars(self).items() if value and key not in aside)
         return hashlib.sha256(f"{PROBES_REVISION} {probing}".encode()).hexdigest()[:12]
 
 
 class HarvestRecipes:
-    def __init__(self, layers: Sequence[Path]) -> None:
-        self._layers = layers
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix = matrix
         self._tables: dict[str, dict[str, Any]] = {}
         self._generic: dict[str, Any] = {}
         self._modules: dict[str, str] = {}
-        for path, document in self._documents("harvest.toml"):
-            self._add(path, document)
+        for document in matrix.documents("harvest.toml"):
+            self._generic.update(document.get("generic", {}))
+            self._modules.update(
+                {module: " ".join(words(names)) for module, names in document.get("modules", {}).items()}
+            )
+            for name, table in document.get("package", {}).items():
+                self._tables.setdefault(canonicalize_name(name), {}).update(table)
         self._toolkits: dict[str, list[str]] = {}
-        for _, document in self._documents("cuda.toml"):
+        for document in matrix.documents("cuda.toml"):
             for row in document.get("toolkit", []):
                 self._toolkits.setdefault(str(row.get("ptx")), []).append(str(row.get("cuda")))
 
@@ -109,41 +90,9 @@ class HarvestRecipes:
             table = {**self._tables.get(like, self._generic), **table}
             table.pop("like", None)
         extras = list(table.pop("extras", []))
-        for _, rules in self._documents(f"rules/{name}.toml"):
-            declared = rules.get("gpu_extras", [])
-            extras += declared.split() if isinstance(declared, str) else declared
+        for rules in self._matrix.documents(f"rules/{name}.toml"):
+            extras += words(rules.get("gpu_extras"))
         first, deep_from = (Version(table.pop(key)) if key in table else None for key in ("from", "deep_from"))
         table["text"] = [TextProbe(**probe) for probe in table.get("text", [])]
         table["extras"] = sorted({canonicalize_name(extra) for extra in extras})
         return HarvestRecipe(name, first, deep_from, modules=self._modules, toolkits=self._toolkits, **table)
-
-    def _documents(self, name: str) -> list[tuple[Path, dict[str, Any]]]:
-        return [(layer / name, read_toml(layer / name)) for layer in self._layers if (layer / name).is_file()]
-
-    def _add(self, path: Path, document: dict[str, Any]) -> None:
-        try:
-            if document.get("format") != 1:
-                raise ValueError("it must start with `format = 1`")
-            if unknown := sorted(document.keys() - {"format", "generic", "modules", "package"}):
-                raise ValueError(f"unknown key `{unknown[0]}`")
-            self._generic.update(_checked("generic", document.get("generic", {})))
-            self._modules.update({module: str(names) for module, names in document.get("modules", {}).items()})
-            for name, table in document.get("package", {}).items():
-                self._tables.setdefault(canonicalize_name(name, validate=True), {}).update(_checked(name, table))
-        except (ValueError, TypeError, AttributeError, re.error) as error:
-            raise InputError(f"{path}: {error}", "docs/harvest.md lists the keys and their values.") from None
-
-
-def _checked(name: str, table: dict[str, Any]) -> dict[str, Any]:
-    for key, value in table.items():
-        if key not in _TYPES:
-            raise ValueError(f"{name} has the unknown key `{key}`")
-        if type(value) is not _TYPES[key] or (key in _LISTS and not all(isinstance(item, str) for item in value)):
-            raise ValueError(f"`{key}` of {name} has a value of the wrong kind")
-        if key in ("from", "deep_from"):
-            Version(value)
-    for probe in (TextProbe(**entry) for entry in table.get("text", [])):
-        re.compile(probe.pattern).sub(probe.value, "")
-        if probe.key not in TEXT_KEYS or not isinstance(probe.file, str):
-            raise ValueError(f"a text probe of {name} needs a file, and a key among {', '.join(TEXT_KEYS)}")
-    return table

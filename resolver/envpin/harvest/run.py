@@ -68,11 +68,12 @@ class Harvest:
         self.directory, self._options, self._whole = layers[-1], options, not names
         if self._whole:
             inside(self.directory, "matrix.toml")  # The date is written last, and a refusal must come first.
-        recipes, settings = HarvestRecipes(layers), read_settings()
+        matrix = Matrix([layer for layer in layers if layer.is_dir()])
+        recipes, settings = HarvestRecipes(matrix), read_settings()
         self._recipes = [recipes.get(name) for name in _canonical(names) or recipes.names]
         usual = _over_http(settings.default_index)
         self.index = _over_http(Index(url)) if url else usual
-        self.label = _label(self.index, usual, Matrix([layer for layer in layers if layer.is_dir()]))
+        self.label = _label(self.index, usual, matrix)
         """The index as rows name it."""
         settings.timeout = options.timeout or settings.timeout
         self.client = Client(settings, [self.index, usual], attempts=5, max_wait=60)

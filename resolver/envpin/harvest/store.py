@@ -13,6 +13,8 @@ from envpin.harvest.releases import ROW_PLATFORMS, Release
 from envpin.harvest.rows import KEYS, Row
 from envpin.index.listing import IndexFile
 from envpin.model.build import PYPI
+from envpin.model.tags import parse_wheel_name
+from envpin.util import toml_text
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, read_toml, write_atomic
 from envpin.util.guard import inside
@@ -22,7 +24,7 @@ _MAX_BYTES = 50_000_000
 
 
 class PackageFiles:
-    """Holds the rows of one index apart, and leaves those of other indexes as they are."""
+    """The rows and files that one index gave for a package. Those of other indexes are left as they are."""
 
     def __init__(self, directory: Path, name: str, index: str) -> None:
         self.name, self._index = name, index
@@ -38,9 +40,17 @@ class PackageFiles:
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             hint = "Correct or delete the file, then run again."
             raise InputError(f"{self._builds_path} or its list of files has a bad entry: {error}", hint) from None
+        self._forget_intel_macs()
+
+    def _forget_intel_macs(self) -> None:
+        """Drop the macOS rows that envpin 0.1 made with Intel's wheels among them, so that they are read again."""
+        for name in [name for name in self._files if "-macosx_" in name]:
+            if (wheel := parse_wheel_name(name)) and not wheel.platforms:
+                del self._files[name]
+                self._rows.pop((self._index, wheel.version, "macos"), None)
 
     def stamp(self, key: str) -> str:
-        """`recipe`: how the rows were probed. `linked`: the torch releases that `links` was tried against."""
+        """Return `recipe`, how the rows were probed, or `linked`, the torch releases that `links` was tried on."""
         return str(self._section.get(key, ""))
 
     def set_stamp(self, key: str, value: str) -> None:
@@ -69,7 +79,7 @@ class PackageFiles:
         self._files = {name: entry for name, entry in self._files.items() if name in names}
 
     def save(self, today: str) -> None:
-        """Builds go first: if the second write fails, the next run only reads those releases again."""
+        """Write both files, builds first: if the second write fails, the next run only reads those releases again."""
         if not self._rows and not self._builds_path.exists():
             return
         head: dict[str, Any] = {"format": 1, "package": self.name}
@@ -113,26 +123,4 @@ def _listing(section: Mapping[str, Any]) -> str:
 
 
 def _table(header: str, values: Mapping[str, Any]) -> str:
-    """tomlkit quotes each value; building whole documents with it would take longer than the harvest."""
-    lines = ["", header] if header else []
-    for key, value in values.items():
-        line = f"{tomlkit.key(key).as_string()} = {_value(value)}"
-        lines.append(line if len(line) <= _LINE or not isinstance(value, list) else f"{key} = {_wrapped(value)}")
-    return "\n".join(lines) + "\n"
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
-    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
-        return f"'{value}'"
-    return str(tomlkit.item(value).as_string())
-
-
-def _wrapped(items: list[Any]) -> str:
-    lines = [" "]
-    for text in map(_value, items):
-        if lines[-1].strip() and len(lines[-1]) + len(text) + 2 > _LINE:
-            lines.append(" ")
-        lines[-1] += f" {text},"
-    return "[\n" + "\n".join(lines) + "\n]"
+    return "\n" * bool(header) + toml_text.table(header, values, toml_text.readable, _LINE)

@@ -13,7 +13,7 @@ from envpin.matrix.rows import Row, fits_any, words
 from envpin.model import PYPI, Arch, Build, Level, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version, within
-from envpin.model.tags import cuda_of_variant
+from envpin.model.tags import PLATFORM_TAGS, cuda_of_variant
 
 _CUDNN_PIN = re.compile(r"nvidia-cudnn\S*?\s*\(?==(\d+)")
 _FROM_TWIN = (
@@ -59,7 +59,7 @@ def group_by_release(layers: Sequence[tuple[Row, Row]]) -> dict[str, list[Row]]:
     merged: dict[tuple[str, ...], list[Row]] = {}
     for declared, harvested in layers:
         expanded = [row for compact in declared.get("build", ()) for row in declared_rows(compact)]
-        for rows in (expanded, harvested.get("build", ())):
+        for rows in (expanded, filter(_is_installable, harvested.get("build", ()))):
             own: dict[tuple[str, ...], list[Row]] = {}
             for row in rows:
                 # An index may be named or given by its URL, and a local tag already tells it from PyPI.
@@ -73,8 +73,14 @@ def group_by_release(layers: Sequence[tuple[Row, Row]]) -> dict[str, list[Row]]:
     return {str(version): releases[version] for version in sorted(releases, reverse=True)}
 
 
+def _is_installable(row: Row) -> bool:
+    """Tell a row from one that envpin 0.1 read from a wheel for Intel Macs."""
+    read = row.get("read", "")
+    return "-macosx_" not in read or bool(re.search(PLATFORM_TAGS["macos"], read))
+
+
 def _twin(rows: Sequence[Row], platform: str) -> Row:
-    """PyPI's harvested row for the same release, on this platform if it has one."""
+    """Return PyPI's harvested row for the same release, on this platform if it has one."""
     harvested = [row for row in rows if not row.get("declared") and "+" not in row["version"]]
     if same := [row for row in harvested if row["platform"] == platform]:
         pythons = dict.fromkeys(word for row in same for word in words(row.get("pythons")))
