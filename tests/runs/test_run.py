@@ -71,7 +71,7 @@ def run(loop, monkeypatch):
         cells = CellResolver(matrix, load_settings(matrix, ["a100", "t4", "rtx5090"]))
         return execute.Executor(cells, runner, loop.results, pause=lambda _: None, **options).run(cell, lambda _: None)
 
-    monkeypatch.setattr(execute, "make_lock", lock_project)
+    monkeypatch.setattr(execute, "make_lock", make_lock)
     return run
 
 
