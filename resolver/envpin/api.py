@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, target_flags
 from envpin.model import VERSION_FIELDS, Cause, Finding, Resolution, Target, Verdict
-from envpin.model.requirements import name_of, parse_typed
+from envpin.model.requirements import name_of, parse_requirement
 from envpin.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -348,7 +348,7 @@ def _names(names: Names) -> list[str]:
 
 def _parsed(requirements: Requirements) -> list[Requirement]:
     listed = [requirements] if isinstance(requirements, str) else requirements
-    return [parse_typed(text) if isinstance(text, str) else text for text in listed]
+    return [parse_requirement(text) if isinstance(text, str) else text for text in listed]
 
 
 def _reject_unknown_packages(requirements: list[Requirement], matrix: Matrix) -> None:

@@ -14,7 +14,7 @@ from packaging.version import Version
 import envpin
 from envpin.matrix.store import Matrix
 from envpin.model import Arch, Gpu, PartialVersion, Target
-from envpin.model.requirements import parse_typed
+from envpin.model.requirements import parse_requirement
 from envpin.solve.resolve import Options, resolve
 from envpin.util.files import read_toml
 from envpin.util.paths import bundled
@@ -96,7 +96,7 @@ def test_answers_are_sound_and_nothing_newer_is(matrix):
     answered = 0
     for sm, branch, python in grid():
         target = Target((Gpu(sm, sm=Arch.parse(sm)),), PartialVersion.parse(str(branch)), PartialVersion.parse(python))
-        answer = resolve([parse_typed("torch")], target, matrix, Options(prefer="newest", explain=False))
+        answer = resolve([parse_requirement("torch")], target, matrix, Options(prefer="newest", explain=False))
         fitting = [
             Version(v) for v, wheel in WHEELS.items() if machine_exists(sm, branch) and sound(wheel, sm, branch, python)
         ]

@@ -10,6 +10,8 @@ from packaging.version import InvalidVersion, Version
 from envpin.compat.context import TORCH
 from envpin.matrix.store import Matrix
 from envpin.model.requirements import name_of
+from envpin.project.conda import variant_of_build
+from envpin.project.listings import HEADING, find_rows
 
 _MENTION = re.compile(
     r"(?<![\w.-])(?P<name>[A-Za-z][\w-]{1,40}?)"
@@ -20,7 +22,6 @@ _MENTION = re.compile(
     r"(?![\d*]|\.[x*])",
     re.ASCII,
 )
-_LISTING = re.compile(r"Package +Version|Name +Version +Build")
 _DEMANDED = re.compile(
     r"(?i)(?:requires?|needs?|depends on|built for:?|\(from|at least|to|since|before|after|in|tried|install|[<>])"
     r"[\s`'\"]*\Z"
@@ -33,8 +34,6 @@ _NUMPY_RUNNING = re.compile(r"NumPy (\d\.\d{1,2}\.\d{1,2}) as it may crash")
 _TORCH_CUDA = (
     r"CUDA used to build PyTorch *: +(None|\d{1,2}\.\d)",
     r"used to compile\s+PyTorch \((\d{1,2}\.\d)",
-    r"pytorch[ =]{1,60}[\d.]{3,10}[ =]{1,60}py[\d.]{3,4}_(?:cuda)?(cpu|\d{1,2}\.\d)",
-    r"py3\d{1,2}_cu(\d{1,2})(\d)\b",
     r"torch\.version\.cuda\W{1,6}(\d{1,2}\.\d)",
 )
 
@@ -48,13 +47,14 @@ class _Trust(IntEnum):
 
 
 def read_packages(text: str, matrix: Matrix) -> dict[str, Version]:
-    """The most trustworthy mention of each package that the matrix knows."""
-    heading = _LISTING.search(text)
+    """Return the most trustworthy mention of each package that the matrix knows."""
+    heading = HEADING.search(text)
+    rows = {offset for offset, _ in find_rows(text) if offset > heading.start()} if heading else set()
     best: dict[str, tuple[_Trust, str]] = {}
     for match in _MENTION.finditer(text):
         name = name_of(match["name"])
         name = TORCH if name == "pytorch" else name
-        if name in matrix.names and (trust := _trust(match, heading.end() if heading else len(text))):
+        if name in matrix.names and (trust := _trust(match, match.start() in rows)):
             version = match["version"].rstrip(".")
             if name not in best or trust > best[name][0] or version.startswith(f"{best[name][1]}+"):
                 best[name] = (trust, version)
@@ -74,7 +74,7 @@ def _parse(text: str) -> Version | None:
         return None
 
 
-def _trust(match: re.Match[str], listing_start: int) -> _Trust | None:
+def _trust(match: re.Match[str], is_row: bool) -> _Trust | None:
     text, link = match.string, match["link"]
     before, after = text[max(0, match.start() - 120) : match.start()], text[match.end() : match.end() + 20]
     if "ersion" in link or before.endswith("you have "):
@@ -84,21 +84,22 @@ def _trust(match: re.Match[str], listing_start: int) -> _Trust | None:
         return _Trust.INSTALLED_ONCE if installed else None
     if link in ("==", "=") and _ASKED_FOR.search(before):
         return _Trust.ASKED_FOR
-    if _DEMANDED.search(before[-24:]) and not before.endswith("\n") and match.start() < listing_start:
+    if _DEMANDED.search(before[-24:]) and not before.endswith("\n") and not is_row:
         return None
     if _OPEN_ENDED.match(after) or before.rstrip().endswith("built for:"):
         return None
-    if link == "==" or link.startswith("  ") or before.endswith("\n") or match.start() > listing_start:
+    if link == "==" or link.startswith("  ") or before.endswith("\n") or is_row:
         return _Trust.LISTED
     return _Trust.PROSE
 
 
 def read_torch_variant(text: str) -> str:
-    """`cu117` or `cpu`, where the text shows it apart from torch's version."""
+    """Return `cu117` or `cpu`, where the text shows it apart from torch's version."""
     for pattern in _TORCH_CUDA:
         if match := re.search(pattern, text, re.ASCII):
             found = "".join(match.groups()).replace(".", "")
             if found == "None" and re.search(r"ROCM used to build PyTorch *: +\d", text):
                 return ""
             return "cpu" if found in ("None", "cpu") else f"cu{found}"
-    return ""
+    builds = (row.build for _, row in find_rows(text) if row.name in ("pytorch", "torchvision", "torchaudio"))
+    return next(filter(None, map(variant_of_build, builds)), "")

@@ -19,8 +19,8 @@ from envpin.lock.verify import torch_bounds
 from envpin.matrix import build_tools
 from envpin.model import Build, Cause, Finding, PartialVersion
 from envpin.model.finding import errors_in
-from envpin.model.requirements import name_of
-from envpin.project.requirement import is_capped, parse_requirement
+from envpin.model.requirements import name_of, parse_requirement
+from envpin.project.requirement import is_capped
 from envpin.util.errors import InputError
 from envpin.uv.errors import UvFailure
 

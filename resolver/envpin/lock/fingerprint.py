@@ -18,8 +18,7 @@ from envpin.matrix.targets import make_target, target_flags
 from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Target
 from envpin.model.finding import errors_in
 from envpin.project.inputs import Inputs
-from envpin.project.lockfiles import MAX_LOCK_BYTES
-from envpin.project.model import Dependency, Project
+from envpin.project.model import MAX_LOCK_BYTES, Dependency, Project
 from envpin.project.settings import flags_in
 from envpin.solve.options import Options
 from envpin.util.files import read_text

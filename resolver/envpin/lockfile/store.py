@@ -11,7 +11,7 @@ from pathlib import Path
 
 from envpin.lockfile import pylock, requirements_txt
 from envpin.lockfile.model import DEFAULT_DIRECTORY, Lock
-from envpin.project.lockfiles import MAX_LOCK_BYTES
+from envpin.project.model import MAX_LOCK_BYTES
 from envpin.project.read import GENERATED, is_generated
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import read_text, temporary_beside

@@ -15,7 +15,7 @@ from envpin.matrix.targets import make_target, parse_number, parse_platform
 from envpin.model import Gpu, PartialVersion
 from envpin.model.cell import Cell
 from envpin.model.evidence import RUNNERS
-from envpin.model.requirements import parse_typed
+from envpin.model.requirements import parse_requirement
 from envpin.util.errors import InputError
 
 FILE = "cells.toml"
@@ -86,7 +86,7 @@ def _parsed(keys: dict[str, Any], matrix: Matrix) -> CellSettings:
 
 
 def _request(texts: object) -> tuple[Requirement, ...]:
-    return tuple(parse_typed(str(text)) for text in (texts if isinstance(texts, list) else [texts]))
+    return tuple(parse_requirement(str(text)) for text in (texts if isinstance(texts, list) else [texts]))
 
 
 def parse_runner(row: Row, matrix: Matrix) -> FleetRunner:

@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -14,8 +14,14 @@ from packaging.version import InvalidVersion, Version
 from envpin.model.tags import latest_patch
 from envpin.model.versions import PartialVersion
 from envpin.util.errors import InputError
+from envpin.util.redact import excerpt
 
 _NAME = re.compile(r"\s*([A-Za-z0-9._-]*)")
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
+_LOWER_CASE_VALUE = re.compile(r"""\b(?:sys_platform|os_name|implementation_name)\s*[=!]=\s*(?:"[^"]*"|'[^']*')""")
+_SYSTEM_VALUE = re.compile(r"""(\bplatform_system\s*[=!]=\s*["'])(linux|windows|darwin)""", re.IGNORECASE)
+_MACHINE_VALUE = re.compile(r"""\bplatform_machine\s*[=!]=\s*["'](?:x86_64|aarch64)""", re.IGNORECASE)
+_LONGEST = 10_000
 _SYSTEMS = {
     "linux": ("linux", "Linux", "x86_64", "posix"),
     "linux-aarch64": ("linux", "Linux", "aarch64", "posix"),
@@ -29,29 +35,53 @@ parse_stored = cache(Requirement)
 
 @cache
 def name_of(requirement: str) -> str:
-    """The normalised name, without the cost of parsing the rest."""
+    """Return the normalised name of a requirement, without the cost of parsing the rest."""
     match = _NAME.match(requirement)
     return canonicalize_name(match[1] if match else "")
 
 
-def parse_typed(text: str) -> Requirement:
-    """A requirement as a user gave it."""
+def _normal_marker(text: str) -> str:
+    """Return a marker in the letter case that Python reports its platform in."""
+    pieces = _QUOTED.split(text)
+    text = "".join(piece if number % 2 else piece.lower() for number, piece in enumerate(pieces))
+    for pattern in (_LOWER_CASE_VALUE, _MACHINE_VALUE):
+        text = pattern.sub(lambda match: match[0].lower(), text)
+    return _SYSTEM_VALUE.sub(lambda match: match[1] + match[2].capitalize(), text)
+
+
+def parse_requirement(text: str, origin: str = "") -> Requirement:
+    """Return a user's requirement with its name, extras and marker normalised. `origin` is its place in a file."""
+    head, semicolon, marker = text.strip().partition(";")
+    spelled = text.strip() if "@" in head else head.lower() + semicolon + _normal_marker(marker)
     try:
-        return Requirement(text.strip())
-    except (InvalidRequirement, RecursionError) as error:
-        reason = str(error).partition("\n")[0]
+        if len(text) > _LONGEST:
+            raise ValueError("it is too long")
+        requirement = Requirement(spelled)
+    except (ValueError, RecursionError, SyntaxError) as error:
+        problem, reason = f"{excerpt(text)} is not a requirement", str(error).partition("\n")[0]
+        if origin:
+            raise InputError(f"{origin}: {problem} ({reason})", _advice(head)) from None
         hint = 'Write it as pip would take it, in quotes: "torch==2.1.2" or "torch>=2.1,<2.5".'
-        raise InputError(f"{text[:200]!r} is not a requirement: {reason}", hint) from None
+        raise InputError(f"{problem}: {reason}", hint) from None
+    requirement.name = canonicalize_name(requirement.name)
+    requirement.extras = {canonicalize_name(extra) for extra in requirement.extras}
+    return requirement
+
+
+def _advice(head: str) -> str:
+    if re.match(r"[\w.-]+\s*[= ]\s*\d", head):
+        return "pip pins with two equals signs, as in numpy==1.26.4."
+    return "Write it like numpy>=1.24,<2, or start the line with # to leave it out."
 
 
 def pinned_text(specifier: SpecifierSet) -> str | None:
-    """The one version that a specifier allows, as it is written."""
+    """Return the one version that a specifier allows, as it is written."""
     pins = (clause.version for clause in specifier if clause.operator in ("==", "==="))
     return next((version for version in pins if not version.endswith("*")), None)
 
 
 def exact_pin(specifier: SpecifierSet) -> Version | None:
-    """None too where `===` names something that is no version."""
+    """Return the version that a specifier pins. None too where `===` names something that is no version."""
     text = pinned_text(specifier)
     try:
         return Version(text) if text else None

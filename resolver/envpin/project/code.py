@@ -16,28 +16,30 @@ _IMPORT = re.compile(rb"^(?:\xef\xbb\xbf)?(?:from|import)[ \t]+(?:[\w.]+,[ \t]*)
 
 
 def source_files(root: Path) -> tuple[list[Path], list[Path]]:
-    """Its Python files and its CUDA files, outside environments, build output and hidden folders."""
+    """Return a project's Python files and CUDA files, outside environments, build output and hidden folders."""
     python: list[Path] = []
     cuda: list[Path] = []
     seen = 0
-    for folder, folders, names in os.walk(root):
+    waiting = [root]
+    while waiting and seen <= _MOST_ENTRIES:
+        folder = waiting.pop()
+        # One level at a time: before Python 3.12, os.walk overflows the stack in a deep tree.
+        _, folders, names = next(os.walk(folder), ("", [], []))
         if "pyvenv.cfg" in names or "conda-meta" in folders:
-            folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if name not in _SKIPPED and not name.startswith("."))
-        python += [Path(folder, name) for name in sorted(names) if name.endswith(".py")]
-        cuda += [Path(folder, name) for name in sorted(names) if name.lower().endswith(".cu")]
-        seen += len(names) + len(folders)
-        if seen > _MOST_ENTRIES:
-            break
+        below = [folder / name for name in sorted(folders) if name not in _SKIPPED and not name.startswith(".")]
+        waiting += [path for path in reversed(below) if not os.path.islink(path)]
+        python += [folder / name for name in sorted(names) if name.endswith(".py")]
+        cuda += [folder / name for name in sorted(names) if name.lower().endswith(".cu")]
+        seen += len(names) + len(below)
     return python, cuda
 
 
 def unlisted_imports(files: list[Path], listed: Collection[str]) -> dict[str, Path]:
-    """torch, torchvision and torchaudio, where imported and not listed, each with a file that imports it."""
+    """Return torch, torchvision and torchaudio, where imported and not listed, each with a file that imports it."""
     found: dict[str, Path] = {}
     for path in files[:_MOST_READ]:
-        if not path.is_file() or not os.access(path, os.R_OK):
+        if not os.path.isfile(path) or not os.access(path, os.R_OK):
             continue
         with path.open("rb") as stream:
             for name in _IMPORT.findall(stream.read(_HEAD_BYTES)):

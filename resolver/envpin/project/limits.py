@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from envpin.compat.install import FileLimits
 from envpin.model import PartialVersion
-from envpin.model.requirements import applies
+from envpin.model.requirements import applies, parse_requirement
 from envpin.model.tags import PLATFORM_TAGS, parse_wheel_name
 from envpin.project.links import file_name
 from envpin.project.model import Link
-from envpin.project.requirement import parse_requirement
 
 
 def limits_of(requires_python: str, environments: Sequence[str], links: Sequence[Link], origin: str) -> FileLimits:

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, unquote, urlunsplit
 from packaging.utils import canonicalize_name
 
 from envpin.index.urls import local_path, split_url
+from envpin.model.requirements import parse_requirement
 from envpin.project.model import Dependency, Link, Project
-from envpin.project.requirement import parse_requirement
 from envpin.util.errors import InputError
 from envpin.util.redact import excerpt
 
@@ -37,7 +37,7 @@ def add_requirement(
 
 
 def parse_link(text: str, origin: str, base: Path, *, editable: bool = False) -> Link | None:
-    """None if `text` is an ordinary requirement."""
+    """Return the link that `text` is, or None for an ordinary requirement."""
     head, _, marker = text.strip().partition(";")
     head = head.strip().strip("\"'")
     named = None if _SCP.match(head) else _NAMED.fullmatch(head)
@@ -64,7 +64,7 @@ def parse_link(text: str, origin: str, base: Path, *, editable: bool = False) ->
 
 
 def _from_url(text: str, origin: str, base: Path) -> tuple[Link, str]:
-    """The link, and the name in its `#egg=` part."""
+    """Return a URL's link, and the name in its `#egg=` part."""
     url = split_url(text)
     if url.port == 0:  # Raises for a password with an unescaped slash, which would otherwise pass for a path.
         raise ValueError(text)

@@ -5,36 +5,26 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from envpin.model.requirements import parse_requirement
 from envpin.model.tags import cuda_of_variant
 from envpin.project.model import Dependency, Project
-from envpin.project.requirement import parse_requirement
 from envpin.project.torch_index import torch_index
 from envpin.util.errors import InputError
-from envpin.util.files import parse_toml, read_text
+from envpin.util.files import parse_toml
 from envpin.util.tables import Table
-
-MAX_LOCK_BYTES = 50_000_000
-"""A lock for every platform lists every wheel, so it may be far larger than a file that people write."""
-
-
-def is_lockfile(path: Path) -> bool:
-    name = path.name.lower()
-    if name.endswith(".lock") and "requirements" not in name:
-        return bool(re.search(r"(?m)^\s*\[\[package\]\]", read_text(path, MAX_LOCK_BYTES)))
-    return "pylock" in name and name.endswith(".toml")
 
 
 def read_lockfile(project: Project, path: Path) -> Table:
     label = project.label(path)
-    document = Table(parse_toml(read_text(path, MAX_LOCK_BYTES), label), label)
+    document = Table(parse_toml(project.text(path), label), label)
     project.files.append(path)
     if "lock-version" not in document and "package" not in document:
         raise InputError(f"{label} is not a lock file", "Give a pylock.toml, uv.lock or poetry.lock.")
     if document.text("lock-version").partition(".")[0] not in ("", "1"):
         raise InputError(f"{label} has lock-version {document.text('lock-version')}", "Upgrade envpin.")
     packages = document.tables("packages") or document.tables("package")
-    if "conflicts" in document or any("extras" in one.text("marker") for one in packages):
-        packages = _one_side(packages)
+    if "conflicts" in document or any("extras" in package.text("marker") for package in packages):
+        packages = _cuda_side(packages)
     for package in packages:
         source = package.table("source")
         if "virtual" in source or source.data.get("editable") == ".":
@@ -61,8 +51,8 @@ def _marker(package: Table) -> str:
     return " or ".join(f"({marker})" for marker in choices)
 
 
-def _one_side(packages: list[Table]) -> list[Table]:
-    """A lock may hold conflicting extras, such as `cpu` and `cu124`, side by side. Keep the last side for CUDA."""
+def _cuda_side(packages: list[Table]) -> list[Table]:
+    """Return the packages for the newest CUDA, from a lock with conflicting extras such as `cpu` and `cu124`."""
 
     def variant(package: Table) -> str:
         index = torch_index(_torch_index(package))

@@ -9,7 +9,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from envpin.index.model import Index
-from envpin.project.requirement import parse_requirement
+from envpin.model.requirements import parse_requirement
+from envpin.util.files import MAX_TEXT_BYTES, read_text
+
+MAX_LOCK_BYTES = 50_000_000
+"""A lock for every platform lists every wheel, and a notebook holds images, so both may be very large."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Dependency:
     """The index that the project sends this one package to."""
     conda: bool = False
     """From conda's list, so PyPI may have no such package or release."""
+    command_indexes: tuple[Index, ...] | None = None
+    """The indexes of the command that installs it, which stand in for the project's."""
 
     @property
     def name(self) -> str:
@@ -49,7 +55,7 @@ class Link:
 
 @dataclass
 class Project:
-    """The readers fill one in; nothing else changes it."""
+    """All that a project's files ask for. The readers fill one in; nothing else changes it."""
 
     root: Path | None = None
     name: str = ""
@@ -93,13 +99,17 @@ class Project:
     files: list[Path] = field(default_factory=list)
     """The files that were read."""
     left_out: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    """Those of `left_out` that install something, so that the dependencies are not all known."""
     noticed: list[str] = field(default_factory=list)
     pins_only: bool = False
-    """Whether it is a lock that is read to be judged, so that the variables in its URLs need no values."""
+    """Whether it is read only to be judged, so that the variables in its URLs need no values."""
+    texts: dict[Path, str] = field(default_factory=dict, repr=False, compare=False)
+    """The text of each file that has been opened, and of standard input."""
 
     @classmethod
     def from_requirements(cls, requirements: Iterable[str | Requirement]) -> Project:
-        """A project with no files."""
+        """Return a project that has these requirements and no files."""
         origin = "the request"
         return cls(dependencies=[Dependency(parse_requirement(str(text), origin), origin) for text in requirements])
 
@@ -108,5 +118,34 @@ class Project:
         return [dependency.requirement for dependency in self.dependencies]
 
     def label(self, path: Path) -> str:
-        """A file's name as messages give it."""
+        """Return a file's name as messages give it."""
         return path.relative_to(self.root).as_posix() if self.root and path.is_relative_to(self.root) else str(path)
+
+    def text(self, path: Path) -> str:
+        if path not in self.texts:
+            large = path.suffix.lower() in (".lock", ".ipynb") or "pylock" in path.name.lower()
+            limit = MAX_LOCK_BYTES if large else MAX_TEXT_BYTES
+            self.texts[path] = read_text(path, limit, coding_line=not large and path.suffix.lower() != ".toml")
+        return self.texts[path]
+
+    def skip(self, step: str) -> None:
+        """Record an install step that cannot be followed."""
+        self.left_out.append(step)
+        self.unread.append(step)
+
+    def part(self) -> Project:
+        """Return an empty project at the same place, to be read into and then passed to `absorb`."""
+        return Project(root=self.root, pins_only=self.pins_only, texts=self.texts)
+
+    def absorb(self, part: Project) -> None:
+        """Add the lists of `part` to this project's, and take from it each value that is not yet set."""
+        for key, value in vars(part).items():
+            current = getattr(self, key)
+            if isinstance(value, list) and value:
+                current[:] = dict.fromkeys([*current, *value])
+            elif isinstance(value, set):
+                current.update(value)
+            elif key == "complete":
+                self.complete &= value
+            elif not current and value:
+                setattr(self, key, value)

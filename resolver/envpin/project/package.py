@@ -7,10 +7,10 @@ from pathlib import Path
 
 from envpin.project import pyproject
 from envpin.project.model import Project
+from envpin.project.pixi import read_manifest
 from envpin.project.poetry import read_poetry
 from envpin.project.setup_cfg import read_setup_cfg
 from envpin.project.setup_py import IMPORTS_TORCH, read_setup_py
-from envpin.util.files import read_text
 from envpin.util.tables import Table
 
 PACKAGE_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -26,25 +26,17 @@ def read_package(
         extras = {*extras, *more}
         part = _read(project, files, set(extras), groups)
     part.dependencies = [dependency for dependency in part.dependencies if dependency.name != part.name]
-    for key, value in vars(part).items():
-        current = getattr(project, key)
-        if isinstance(value, list):
-            current.extend(item for item in value if item not in current)
-        elif isinstance(value, set):
-            current.update(value)
-        elif key == "complete":
-            project.complete &= value
-        elif not current:
-            setattr(project, key, value)
+    project.absorb(part)
 
 
 def _own_extras(part: Project) -> set[str]:
-    """An extra may ask for others, as `all = ["name[train,test]"]` does."""
-    return {extra for one in part.dependencies if one.name == part.name for extra in one.requirement.extras}
+    """Return the extras that the package asks of itself, as `all = ["name[train,test]"]` does."""
+    return {extra for own in part.requirements if own.name == part.name for extra in own.extras}
 
 
 def _read(project: Project, files: dict[str, Path], extras: set[str], groups: Collection[str]) -> Project:
-    part = Project(root=project.root, files=list(files.values()))
+    part = project.part()
+    part.files += files.values()
     if not files:
         return part
     folder = next(iter(files.values())).parent
@@ -60,8 +52,9 @@ def _read(project: Project, files: dict[str, Path], extras: set[str], groups: Co
         part.left_out.append(f"{document.file}: dependencies that its build backend computes")
     pyproject.read_groups(part, document, folder, groups)
     pyproject.read_uv_settings(part, document, folder, {*extras, *groups})
+    read_manifest(part, document.table("tool", "pixi"), folder, {*extras, *groups})
     part.builds_with_torch = any(dependency.name == "torch" for dependency in part.build_requires) or (
-        "setup.py" in files and bool(IMPORTS_TORCH.search(read_text(files["setup.py"])))
+        "setup.py" in files and bool(IMPORTS_TORCH.search(part.text(files["setup.py"])))
     )
     is_package = all(document.table("tool", tool).data.get(key, True) for tool, key in _NOT_A_PACKAGE)
     part.installable = is_package and ("setup.py" in files or "build-system" in document)

@@ -12,9 +12,9 @@ from packaging.version import Version
 
 from envpin.index.model import Index
 from envpin.index.urls import index_location
+from envpin.model.requirements import parse_requirement
 from envpin.project.model import Dependency, Project
 from envpin.project.pyproject import add_source, named_index
-from envpin.project.requirement import parse_requirement
 from envpin.util.errors import InputError
 from envpin.util.redact import excerpt
 from envpin.util.tables import Table
@@ -25,7 +25,7 @@ _CLAUSE = re.compile(r"(\^|~=|~|===?|=|!=|<=|>=|<|>)?\s*([\w*][\w.*+!-]*)")
 def read_poetry(
     project: Project, document: Table, folder: Path, extras: Collection[str], groups: Collection[str]
 ) -> bool:
-    """Tell whether Poetry's tables list the dependencies."""
+    """Read Poetry's tables, and tell whether they list the dependencies."""
     table = document.table("tool", "poetry")
     project.name = project.name or canonicalize_name(table.text("name"))
     project.version = project.version or table.text("version")
@@ -80,7 +80,7 @@ def _marker(entry: Table, origin: str) -> str:
 
 
 def to_specifier(constraint: str, origin: str) -> str:
-    """Poetry's `^1.2`, `~1.2` and `1.2 || 2.0` as PEP 440, which has no "or": alternatives become their span."""
+    """Return Poetry's `^1.2`, `~1.2` and `1.2 || 2.0` as PEP 440, in which alternatives become their span."""
     try:
         if _CLAUSE.sub("", constraint).strip(" ,|"):
             raise ValueError(constraint)

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
 from envpin.index.settings import read_uv_indexes
+from envpin.model.requirements import name_of, parse_requirement
 from envpin.project.links import add_requirement, parse_link
 from envpin.project.model import Dependency, Project
-from envpin.project.requirement import parse_requirement, with_marker
+from envpin.project.requirement import with_marker
 from envpin.project.requirements_file import read_requirements
 from envpin.util.errors import InputError
-from envpin.util.files import parse_toml, read_text
+from envpin.util.files import parse_toml
 from envpin.util.tables import Table
 
 
 def load(project: Project, path: Path) -> Table:
-    text = read_text(path)
+    text = project.text(path)
     return Table(parse_toml(text, project.label(path)), project.label(path), source=text)
 
 
@@ -31,12 +34,12 @@ def read_metadata(project: Project, document: Table, folder: Path, extras: Colle
     project.name = canonicalize_name(table.text("name")) or project.name
     project.version = table.text("version") or project.version
     project.requires_python = table.text("requires-python") or project.requires_python
-    _add_all(project, table, table.texts("dependencies"), folder)
+    add_all(project, table, table.texts("dependencies"), folder)
     optional = table.table("optional-dependencies")
     for extra in optional:
         project.extras.add(canonicalize_name(extra))
         if canonicalize_name(extra) in extras:
-            _add_all(project, table, optional.texts(extra), folder)
+            add_all(project, table, optional.texts(extra), folder)
     dynamic = document.table("tool", "setuptools", "dynamic")
     files = dynamic.table("dependencies").texts("file")
     for extra in dynamic.table("optional-dependencies"):
@@ -53,38 +56,37 @@ def read_groups(project: Project, document: Table, folder: Path, groups: Collect
     for group in table:
         project.groups.add(canonicalize_name(group))
         if canonicalize_name(group) in groups:
-            _add_all(project, table, list(_group(table, group, ())), folder)
+            add_all(project, table, _group(table, group), folder)
     if legacy := document.table("tool", "uv").texts("dev-dependencies"):
         project.groups.add("dev")
         if "dev" in groups:
-            _add_all(project, table, legacy, folder)
+            add_all(project, table, legacy, folder)
 
 
-def _group(table: Table, group: str, parents: tuple[str, ...]) -> Iterator[str]:
-    key = next((name for name in table if canonicalize_name(name) == canonicalize_name(group)), None)
-    if key is None or key in parents:
-        problem = f"an include cycle: {' -> '.join((*parents, key))}" if key else f"no dependency group {group!r}"
-        origin = table.origin(f'= "{group}"')
-        raise InputError(f"{origin}: {problem}", "Correct that include-group.")
-    for item in table.get(key, list):
-        if isinstance(item, str):
-            yield item
-        else:
-            yield from _group(table, table.child(key, item).text("include-group"), (*parents, key))
+def _group(table: Table, group: str) -> list[str]:
+    """Return the requirements of a dependency group and of those that it includes."""
+    try:
+        return list(resolve_dependency_groups(table.data, group))
+    except ExceptionGroup as errors:
+        problem = str(errors.exceptions[0]).partition("\n")[0]
+    except RecursionError:
+        problem = "its includes are nested too deeply"
+    origin = table.origin(f"\n{group} =", f"\n{group}=")
+    raise InputError(f"{origin}: cannot read the dependency group {group}: {problem}", "Correct it and run again.")
 
 
 def _origin(table: Table, text: str) -> str:
-    return table.origin(f'"{text}"', f"'{text}'", text.partition(";")[0])
+    return table.origin(f'"{text}"', f"'{text}'", text.partition(";")[0], f'"{name_of(text)}')
 
 
-def _add_all(project: Project, table: Table, texts: list[str], folder: Path) -> None:
+def add_all(project: Project, table: Table, texts: list[str], folder: Path) -> None:
     for text in texts:
         rooted = re.sub(r"\{root:uri\}|file:///\$\{PROJECT_ROOT\}", lambda _: folder.as_uri(), text)
         add_requirement(project, rooted, _origin(table, text), folder)
 
 
 def _plain(table: Table, key: str, folder: Path) -> list[Dependency]:
-    """The requirements under `key` that are not links."""
+    """Return the requirements under `key` that are not links."""
     located = [(text, _origin(table, text)) for text in table.texts(key)]
     return [Dependency(parse_requirement(text, at), at) for text, at in located if not parse_link(text, at, folder)]
 
@@ -105,7 +107,7 @@ def read_uv_settings(project: Project, document: Table, folder: Path, chosen: Co
     before, project.dependencies = project.dependencies, []
     for dependency in before:
         offered = sources.get(dependency.name, [])
-        active = [one for one in offered if (one.text("extra") or one.text("group")) in ("", *chosen)]
+        active = [source for source in offered if (source.text("extra") or source.text("group")) in ("", *chosen)]
         for source in active:
             _route(project, dependency, source, table, folder)
         if not active or all(source.text("marker") for source in active):
@@ -133,14 +135,18 @@ def named_index(project: Project, name: str, origin: str) -> str:
 
 def _member(project: Project, dependency: Dependency, uv: Table, folder: Path) -> Path:
     patterns = [*uv.table("workspace").texts("members"), ".", "..", "../*"]
-    for path in (path for pattern in patterns for path in sorted(folder.glob(f"{pattern}/pyproject.toml"))):
+    try:
+        paths = [path for pattern in patterns for path in sorted(folder.glob(f"{pattern}/pyproject.toml"))]
+    except (RecursionError, ValueError, NotImplementedError, OSError):
+        raise InputError(f"{uv.file}: cannot list the workspace's members", "Name their directories.") from None
+    for path in paths:
         if canonicalize_name(load(project, path).table("project").text("name")) == dependency.name:
             return path.parent
     raise InputError(f"{dependency.origin}: {dependency.name} is not in the workspace", "Check [tool.uv.workspace].")
 
 
 def add_source(project: Project, dependency: Dependency, source: Table, folder: Path) -> None:
-    """Add a `git`, `url` or `path` source, which uv and Poetry spell alike."""
+    """Add a `git`, `url` or `path` source, which uv, Poetry, Pipenv and pixi spell alike."""
     place = source.text("url") or source.text("path") or source.text("file")
     if repository := source.text("git"):
         place = "git+" + repository.removeprefix("git+")
@@ -154,7 +160,7 @@ def add_source(project: Project, dependency: Dependency, source: Table, folder: 
             link,
             extras=tuple(sorted(dependency.requirement.extras)),
             marker=str(dependency.requirement.marker or ""),
-            revision=source.text("rev") or source.text("tag") or source.text("branch") or link.revision,
+            revision=next(filter(None, map(source.text, ("rev", "ref", "tag", "branch"))), link.revision),
             subdirectory=source.text("subdirectory") or link.subdirectory,
         )
     )

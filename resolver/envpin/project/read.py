@@ -14,12 +14,14 @@ from packaging.utils import canonicalize_name
 
 from envpin.index.settings import read_uv_indexes
 from envpin.project.code import source_files, unlisted_imports
-from envpin.project.lockfiles import is_lockfile, read_lockfile
+from envpin.project.conda import read_conda
+from envpin.project.formats import read_file
+from envpin.project.lockfiles import read_lockfile
 from envpin.project.model import Dependency, Project
 from envpin.project.package import PACKAGE_FILES, package_files, read_package
+from envpin.project.pipenv import read_pipfile_lock
 from envpin.project.pyproject import load
 from envpin.project.requirement import exact_version
-from envpin.project.requirements_file import read_requirements
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, to_text
 
@@ -27,7 +29,9 @@ GENERATED = "# Written by envpin lock."
 _REQUIREMENTS = ("requirements.txt", "requirements.in", "requirement.txt")
 _IN_FOLDER = ("requirements.txt", "base.txt", "runtime.txt", "main.txt", "common.txt", "prod.txt", "base.in")
 _CONDA = tuple(f"{stem}.{suffix}" for stem in ("environment", "env", "conda") for suffix in ("yml", "yaml"))
-_OTHERS = re.compile(r".*requirement.*\.(txt|in)|.*environment.*\.ya?ml|pipfile")
+_OTHERS = re.compile(r".*requirement.*\.(txt|in)|.*environment.*\.ya?ml|pipfile|pixi\.toml")
+_MANIFESTS = ("pixi.toml", "pipfile")
+_WITH_COMMANDS = re.compile(r"dockerfile.*|.*\.ipynb")
 
 
 def read_project(
@@ -41,37 +45,17 @@ def read_project(
     root = path if path.is_dir() else path.parent
     project = Project(root=root, chosen_extras=extras, chosen_groups=groups)
     if path.is_dir():
-        _read_directory(project, root, extras, groups)
-    else:
-        read_file(project, path, extras, groups)
+        _read_directory(project, root)
+    elif read_file(project, path).holds == "script":
+        code = False
     _read_own_package(project, root, extras, groups)
     _check_choices(project, extras, groups)
     repair_python_range(project)
     if code and (path.is_dir() or root not in (Path.home(), Path(tempfile.gettempdir()), Path(root.anchor))):
         _read_code(project, root)
         _read_python_version(project, root)
-    project.dependencies = _once_each(project.dependencies)
+    project.dependencies = _without_repeats(project.dependencies)
     return project
-
-
-def read_file(project: Project, path: Path, extras: Collection[str] = (), groups: Collection[str] = ()) -> None:
-    name = path.name.lower()
-    kind = next((known for known in PACKAGE_FILES if Path(known).suffix == Path(name).suffix), None)
-    if is_lockfile(path):
-        read_lockfile(project, path)
-    elif kind:
-        siblings = package_files(path.parent) if name == kind else {}
-        read_package(project, {**siblings, kind: path}, extras, groups)
-    elif name.endswith((".yml", ".yaml")):
-        _read_conda(project, path, packages=True)
-    else:
-        read_requirements(project, path)
-
-
-def _read_conda(project: Project, path: Path, *, packages: bool) -> None:
-    from envpin.project.conda import read_conda
-
-    read_conda(project, path, packages=packages)
 
 
 def is_generated(path: Path) -> bool:
@@ -79,33 +63,35 @@ def is_generated(path: Path) -> bool:
         return to_text(stream.read(200)).startswith(GENERATED)
 
 
-def _listing(folder: Path) -> dict[str, Path]:
-    """A folder's files by their names in lower case."""
+def _files_by_name(folder: Path) -> dict[str, Path]:
+    """Return a folder's files by their names in lower case."""
     return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file()} if folder.is_dir() else {}
 
 
-def _read_directory(project: Project, root: Path, extras: set[str], groups: set[str]) -> None:
-    """Package metadata, and beside it one list: a requirements file, or else conda's."""
-    files, nested = _listing(root), _listing(root / "requirements")
-    read_package(project, {name: files[name] for name in PACKAGE_FILES if name in files}, extras, groups)
+def _read_directory(project: Project, root: Path) -> None:
+    """Read the package's metadata, and beside it one list: a requirements file, or else conda's, pixi's or Pipenv's."""
+    files, nested = _files_by_name(root), _files_by_name(root / "requirements")
+    metadata = {name: files[name] for name in PACKAGE_FILES if name in files}
+    read_package(project, metadata, project.chosen_extras, project.chosen_groups)
     others = [path for name, path in files.items() if _OTHERS.fullmatch(name) and not is_generated(path)]
     lists = [files[name] for name in _REQUIREMENTS if files.get(name) in others]
     conda = next((files[name] for name in _CONDA if name in files), None)
     if not lists and not project.dependencies:
         lists = [nested[name] for name in _IN_FOLDER if name in nested]
-        if not lists and not conda and len(others) == 1 and others[0].suffix:
-            read_file(project, others[0])
+        if not lists and not conda:
+            lists = [files[name] for name in _MANIFESTS if name in files] or (others if len(others) == 1 else [])
     if lists:
-        read_requirements(project, lists[0])
+        read_file(project, lists[0])
     if conda:
-        _read_conda(project, conda, packages=not lists)
+        read_conda(project, conda, packages=not lists)
         if lists:
             project.left_out.append(f"{conda.name}: all but its Python and CUDA, since {lists[0].name} was read")
-    for name in ("uv.lock", "poetry.lock"):
+    for name in ("uv.lock", "poetry.lock", *(["pipfile.lock"] if files.get("pipfile") in project.files else [])):
         if name in files:
             _read_preferences(project, files[name])
     unread = [project.label(path) for path in (*others, *nested.values()) if path not in project.files]
     if not project.files:
+        unread += [path.name for name, path in files.items() if _WITH_COMMANDS.fullmatch(name)]
         hint = f"Name one: {', '.join(unread)}." if unread else "List what the project needs in a requirements.txt."
         raise InputError(f"{root} has no requirements.txt, pyproject.toml, setup.py or environment.yml", hint)
     if unread:
@@ -115,16 +101,16 @@ def _read_directory(project: Project, root: Path, extras: set[str], groups: set[
 def _read_preferences(project: Project, path: Path) -> None:
     locked = Project(root=project.root)
     try:
-        read_lockfile(locked, path)
+        (read_pipfile_lock if path.name.lower() == "pipfile.lock" else read_lockfile)(locked, path)
     except InputError as error:
         project.left_out.append(error.message)
         return
     project.files.append(path)
-    project.preferences.update({one.name: pin for one in locked.requirements if (pin := exact_version(one))})
+    project.preferences.update({pinned.name: pin for pinned in locked.requirements if (pin := exact_version(pinned))})
 
 
 def _read_own_package(project: Project, root: Path, extras: set[str], groups: set[str]) -> None:
-    """`-e .` stands for the project's own package, which is not a dependency."""
+    """Read the project's own package in place of a `-e .`, which is not a dependency, and read uv.toml."""
     own = [link for link in project.links if link.kind == "directory" and Path(link.location) == root]
     project.links = [link for link in project.links if link not in own]
     files = package_files(root)
@@ -148,7 +134,7 @@ def _check_choices(project: Project, extras: set[str], groups: set[str]) -> None
 
 
 def repair_python_range(project: Project) -> None:
-    """Old projects write `>=3.6.*`, which is no longer valid."""
+    """Make a range such as `>=3.6.*`, which old projects write, valid, or else drop it."""
     try:
         SpecifierSet(project.requires_python)
     except InvalidSpecifier:
@@ -179,15 +165,11 @@ def _read_python_version(project: Project, root: Path) -> None:
         project.files.append(path)
 
 
-def _once_each(dependencies: list[Dependency]) -> list[Dependency]:
-    """Without repeats, and without the conda packages that the pip section installs over."""
-    from_pip = {dependency.name for dependency in dependencies if not dependency.conda}
+def _without_repeats(dependencies: list[Dependency]) -> list[Dependency]:
+    """Return each dependency once, less the conda packages that a pip pin installs over."""
+    pinned_by_pip = {listed.name for listed in dependencies if not listed.conda and exact_version(listed.requirement)}
     unique: dict[tuple[str, str, tuple[str, ...]], Dependency] = {}
-    for one in dependencies:
-        if not (one.conda and one.name in from_pip and _pinned_by_pip(one.name, dependencies)):
-            unique.setdefault((str(one.requirement), one.index, one.hashes), one)
+    for listed in dependencies:
+        if not (listed.conda and listed.name in pinned_by_pip):
+            unique.setdefault((str(listed.requirement), listed.index, listed.hashes), listed)
     return list(unique.values())
-
-
-def _pinned_by_pip(name: str, dependencies: list[Dependency]) -> bool:
-    return any(one.name == name and not one.conda and exact_version(one.requirement) for one in dependencies)

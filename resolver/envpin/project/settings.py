@@ -6,6 +6,7 @@ import difflib
 from pathlib import Path
 from typing import Any
 
+from envpin.model import VERSION_FIELDS
 from envpin.project.model import Project
 from envpin.project.pyproject import load
 from envpin.util.errors import InputError
@@ -13,13 +14,13 @@ from envpin.util.tables import Table
 
 _LISTS = ("gpu", "extra", "group")
 _SWITCHES = ("pypi-only", "relax")
-_NUMBERS = ("driver", "python", "cuda", "glibc", "nvcc", "gcc", "clang", "msvc", "as-of")
+_NUMBERS = (*VERSION_FIELDS, "as-of")
 _WORDS = ("platform", "prefer", "min-evidence", "out")
 _ALIASES = {"gpus": "gpu", "extras": "extra", "groups": "group"}
 
 
 def project_settings(path: Path, profile: str | None = None) -> dict[str, Any]:
-    """The settings of the project at `path`, with `[tool.envpin.targets.PROFILE]` laid over them."""
+    """Return the settings of the project at `path`, with `[tool.envpin.targets.PROFILE]` laid over them."""
     root = path if path.is_dir() else path.parent
     file = root / "pyproject.toml"
     table = load(Project(root=root), file).table("tool", "envpin") if file.is_file() else Table({}, file.name)
@@ -37,7 +38,7 @@ def project_settings(path: Path, profile: str | None = None) -> dict[str, Any]:
 
 
 def flags_in(table: Table) -> dict[str, Any]:
-    """Flag -> value, checked for type."""
+    """Return the value of each flag in a table, checked for its type."""
     flags: dict[str, Any] = {}
     for written in table:
         key = written.lower().replace("_", "-")

@@ -13,15 +13,14 @@ from envpin.project.links import add_requirement
 from envpin.project.model import Project
 from envpin.project.requirements_file import logical_lines, read_requirements
 from envpin.util.errors import InputError
-from envpin.util.files import read_text
 from envpin.util.tables import locate
 
 _MARKER = re.compile(r";\s*\(?\s*(?:python_|sys_|platform_|os_name|implementation_|extra\b)", re.IGNORECASE)
 
 
 def read_setup_cfg(project: Project, path: Path, extras: Collection[str]) -> bool:
-    """Tell whether it lists the dependencies."""
-    text, label = read_text(path), project.label(path)
+    """Read setup.cfg, and tell whether it lists the dependencies."""
+    text, label = project.text(path), project.label(path)
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         parser.read_string(text, label)

@@ -15,18 +15,17 @@ from envpin.project.links import add_requirement
 from envpin.project.model import Project
 from envpin.project.requirements_file import logical_lines, read_requirements
 from envpin.project.static import Script, Text, Unknown, Value, leaves
-from envpin.util.files import read_text
 
 IMPORTS_TORCH = re.compile(r"^[ \t]*(?:from|import)[ \t]+torch\b", re.MULTILINE)
 
 
 def read_setup_py(project: Project, path: Path, extras: Collection[str]) -> bool:
-    """Tell whether it lists the dependencies."""
+    """Read setup.py, and tell whether it lists the dependencies."""
     label = project.label(path)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            arguments = Script(ast.parse(read_text(path))).arguments
+            arguments = Script(ast.parse(project.text(path))).arguments
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         project.left_out.append(f"{label}:{getattr(error, 'lineno', 1)}: not Python 3, so the file was not read")
         project.complete = False

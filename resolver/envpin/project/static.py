@@ -52,7 +52,7 @@ class Script:
         self._block(tree.body, "")
 
     def _block(self, statements: list[ast.stmt], marker: str | None) -> None:
-        """`marker` tells where the block runs: everywhere if empty, and None if that is unknown."""
+        """Follow a block. `marker` tells where it runs: everywhere if empty, and None if that is unknown."""
         for statement in statements:
             match statement:
                 case ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=value) if value:
@@ -150,7 +150,7 @@ class Script:
         return table
 
     def _unknown(self, node: ast.expr) -> Unknown:
-        """A call with arguments reads what they name; one without reads what its function names."""
+        """Return a computed value, with the strings in its expression and in the functions that it calls."""
         mentions: list[str] = []
         for part in ast.walk(node):
             match part:
@@ -160,8 +160,8 @@ class Script:
                     for leaf in leaves(self._names[name]):
                         mentions += [leaf.value] if isinstance(leaf, Text) else leaf.mentions
                 case ast.Call(ast.Name(name), [], []) if name in self._functions:
-                    constants = (one.value for one in ast.walk(self._functions[name]) if isinstance(one, ast.Constant))
-                    mentions += [text for text in constants if isinstance(text, str)]
+                    constants = [inner for inner in ast.walk(self._functions[name]) if isinstance(inner, ast.Constant)]
+                    mentions += [constant.value for constant in constants if isinstance(constant.value, str)]
         return Unknown(node.lineno, tuple(dict.fromkeys(mentions)))
 
 
@@ -182,7 +182,7 @@ def _marked(value: Value, marker: str) -> list[Value]:
 
 
 def _conditions(test: ast.expr) -> tuple[str | None, str | None]:
-    """The markers under which a test is true, and false."""
+    """Return the markers under which a test is true, and false."""
     match test:
         case ast.Compare(ast.Name("__name__")):
             return "", None

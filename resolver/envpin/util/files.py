@@ -83,6 +83,15 @@ def parse_toml(text: str, origin: object) -> dict[str, Any]:
         raise InputError(f"{origin} is not valid TOML: {error}", "Correct that line and run again.") from None
 
 
+def parse_json(text: str, origin: object) -> Any:
+    import json
+
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{origin} is not valid JSON: {error}", "Correct that line and run again.") from None
+
+
 def read_toml(path: Path, limit: int = MAX_TEXT_BYTES) -> dict[str, Any]:
     return parse_toml(read_text(path, limit), path)
 
