@@ -13,8 +13,8 @@ from pathlib import Path
 from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
 from envpin.runs import clock
+from envpin.runs.cells import WithoutRecords
 from envpin.runs.plan import Planner
-from envpin.runs.views import WithoutRecords
 
 TARGET_SECONDS = 5
 CANDIDATES = 100_000

@@ -19,7 +19,8 @@ from packaging.requirements import Requirement
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
 from envpin.model.evidence import Record
-from envpin.runs import clock, store
+from envpin.runs import clock
+from envpin.runs.record import add_records, writing
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
 from envpin.util.paths import bundled
@@ -98,8 +99,8 @@ def main() -> None:
         for path in (path for path in bundled("matrix").iterdir() if path.name != "evidence"):
             (base / path.name).symlink_to(path)
         os.environ.update(ENVPIN_BASE_MATRIX=str(base), ENVPIN_CACHE_DIR=f"{folder}/cache", ENVPIN_MATRIX="")
-        with store.writing(overlay):
-            count = len(store.add_records(overlay, made_up_records(Matrix.load())))
+        with writing(overlay):
+            count = len(add_records(overlay, made_up_records(Matrix.load())))
         size = sum(path.stat().st_size for path in overlay.rglob("*.toml"))
         wall, cpu = timed(REQUESTS[0], f"--matrix={overlay}")
         print(

@@ -1,6 +1,7 @@
 """Installing a lock."""
 
 import os
+import shlex
 import sys
 
 import pytest
@@ -38,6 +39,19 @@ def test_sync_makes_the_environment_match_the_lock(world):
     world.sync()
     assert world.python("import torch; print(torch.__version__)") == "2.1.2"
     assert not list(world.venv.glob("lib/*/site-packages/numpy*"))
+
+
+def test_the_lines_that_lock_and_sync_print_hold_their_paths_and_overlays(world, tmp_path, monkeypatch):
+    def printed(done):
+        return shlex.split(done.out.rpartition("with: envpin ")[2])
+
+    monkeypatch.chdir(tmp_path)
+    world.write({"my app/requirements.txt": "numpy\n", "our matrix/.keep": ""}, tmp_path)
+    target = ("--gpu", "cpu", "--python", f"3.{sys.version_info.minor}")
+    words = printed(world.cli("lock", "my app", *target, "--matrix", "our matrix"))
+    assert words[-2:] == ["--matrix", "our matrix"]
+    assert printed(world.cli(*words, "--venv", "my env")) == ["smoke", "--venv", "my env"]
+    assert printed(world.cli("dockerfile", "my app", *target, *words[-2:])) == ["image", "build", "my app", *words[-2:]]
 
 
 def test_a_changed_file_is_refused(world):

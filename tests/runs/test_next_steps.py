@@ -26,7 +26,7 @@ def bare(loop, monkeypatch):
     """An installed envpin with no overlay, whose runner needs no engine."""
     monkeypatch.delenv("ENVPIN_MATRIX")
     base = Matrix.load().layers[0]
-    monkeypatch.setattr("envpin.runs.store.bundled", lambda name: base)
+    monkeypatch.setattr("envpin.runs.record.bundled", lambda name: base)
     monkeypatch.setitem(runners.RUNNER_TYPES, "docker", lambda *_: SimpleNamespace(name="docker"))
     return loop
 

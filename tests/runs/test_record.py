@@ -14,9 +14,8 @@ import pytest
 from envpin.matrix.evidence import read_records
 from envpin.matrix.store import Matrix
 from envpin.runs.outcomes import Inconclusive
-from envpin.runs.record import records_in
+from envpin.runs.record import faults_of, records_in, render
 from envpin.runs.scrub import scrub
-from envpin.runs.store import faults_of, render
 from envpin.util.errors import InputError
 from runs.made import A100, SET, check, result
 

@@ -1,11 +1,16 @@
-"""Build the Dockerfile in a directory."""
+"""Build the Dockerfile in a directory, with Docker's classic builder or with BuildKit."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
+import shutil
+import subprocess
 import tarfile
 import tempfile
+from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -15,18 +20,20 @@ from typing import IO
 from docker.utils import create_archive
 
 from envpin.images.base import LocalBase, make_base
-from envpin.images.buildkit import build_with_client
 from envpin.images.catalog import tag_name
 from envpin.images.context import files_to_send, platform_of, project_of
 from envpin.images.dockerfile import SUPPORT
 from envpin.images.engine import Engine, Image, Progress, quiet
+from envpin.images.faults import build_fault
 from envpin.images.notes import left_out
 from envpin.images.rebase import rebased
 from envpin.images.settings import as_build_arguments, machine_settings
 from envpin.matrix.store import Matrix
 from envpin.project.read import read_project
-from envpin.util.errors import InputError
+from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import read_text
+from envpin.util.process import running
+from envpin.util.redact import redact
 
 
 @dataclass(frozen=True)
@@ -107,15 +114,10 @@ def build_image(
         platform, network = _foreign_platform(engine, directory), options.network or engine.default_network()
         _make_local_bases(engine, dockerfile, platform, matrix, progress)
         if options.buildkit or re.search(r"^RUN --mount=", dockerfile, re.MULTILINE):
-            values = {
-                "tag": tag,
-                "network": network,
-                "platform": platform,
-                "no-cache": not options.use_cache and "true",
-            }
-            build_with_client(
-                context, [f"--{name}={value}" for name, value in values.items() if value], arguments, progress
-            )
+            no_cache = "" if options.use_cache else "true"
+            values = {"tag": tag, "network": network, "platform": platform, "no-cache": no_cache}
+            flags = [f"--{name}={value}" for name, value in values.items() if value]
+            _build_with_buildkit(context, flags, arguments, progress)
             return engine.image(tag)
         build = partial(
             engine.build,
@@ -130,3 +132,24 @@ def build_image(
             build(context, f"envpin-tools:{sha256(stage.encode()).hexdigest()[:12]}", target="tools")
             context.seek(0)
         return build(context, tag, use_cache=options.use_cache)
+
+
+def _build_with_buildkit(
+    context: IO[bytes], flags: Sequence[str], arguments: Mapping[str, str], progress: Progress
+) -> None:
+    """Run the `docker` client, since the package cannot drive BuildKit. `ps` does not show the build arguments."""
+    client = os.environ.get("ENVPIN_DOCKER") or shutil.which("docker")
+    if not client:
+        raise OutsideError("BuildKit needs the `docker` client", "Install it with buildx, or leave out --buildkit.")
+    named = [f"--build-arg={name}" for name in arguments]
+    command = [client, "build", "--progress=plain", *flags, *named, "-"]
+    variables = {**os.environ, **arguments, "DOCKER_BUILDKIT": "1"}
+    log: deque[str] = deque(maxlen=200)
+    with running(command, stdin=context, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=variables) as process:
+        for line in process.stdout or ():
+            log.append(redact(line.decode(errors="replace").rstrip()))
+            progress(log[-1])
+    if any("buildx component is missing" in line for line in log):
+        raise OutsideError(f"{client} has no buildx", "Install buildx, or name another client in ENVPIN_DOCKER.")
+    if process.returncode:
+        raise build_fault("", "\n".join(log))

@@ -11,8 +11,9 @@ from packaging.version import Version
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record, split_key
 from envpin.model.spans import parse_version
-from envpin.runs import bench, clock, store
+from envpin.runs import bench, clock
 from envpin.runs.learned import VERDICTS, BisectResult, rule_for, write_rule
+from envpin.runs.record import add_records, writing
 from envpin.runs.result import INSTALL
 from envpin.util.errors import EnvpinError
 
@@ -109,8 +110,8 @@ def learn_bound(
     """Bisect between two runs, write the bound and both records into `layer`, and return what was found."""
     with bench.open_bench(failure, matrix) as environment:
         found = Bisection(passing, failure, environment, progress).run()
-    with store.writing(layer):
-        store.add_records(layer, [passing, failure])
+    with writing(layer):
+        add_records(layer, [passing, failure])
         path = write_rule(layer, found.owner, rule_for(found, matrix))
     fields = {key: getattr(found, key) for key in ("package", "last_good", "first_bad", "owner", "trail")}
     return {"cell": failure.cell, **fields, "file": str(path)}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -19,10 +20,23 @@ from envpin.model.cell import Cell, Pin
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of, parse_stored
 from envpin.project.model import Project
-from envpin.runs.views import WithoutBounds, WithoutRecords
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
 from envpin.util.errors import InputError
+
+
+class WithoutRecords(Matrix):
+    def files(self, directory: str) -> list[Path]:
+        return [] if directory == "evidence" else super().files(directory)
+
+
+class WithoutBounds(WithoutRecords):
+    @cached_property
+    def _package_files(self) -> dict[str, dict[tuple[Path, str], str]]:
+        return {
+            name: {place: file for place, file in files.items() if place[1] != "learned"}
+            for name, files in Matrix(self.layers)._package_files.items()
+        }
 
 
 class ResolvedCell(NamedTuple):

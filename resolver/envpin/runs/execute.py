@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from envpin.images.engine import Progress
 from envpin.images.smoke import SmokeOptions, checks_hash, refuse_empty
 from envpin.lock.engine import make_lock
 from envpin.matrix.cells import load_settings
@@ -26,7 +27,7 @@ from envpin.runs.cells import CellResolver, ResolvedCell, options_for
 from envpin.runs.outcomes import Inconclusive, OwnCheckFailed, records_of
 from envpin.runs.record import records_in
 from envpin.runs.result import INSTALL, SCHEMA, parse_result, read_result
-from envpin.runs.runners import GB, LockedCell, Progress, Runner
+from envpin.runs.runners import GB, LockedCell, Runner
 from envpin.runs.scratch import scratch
 from envpin.runs.scrub import one_line
 from envpin.util.errors import EnvpinError, InputError, OutsideError

@@ -108,7 +108,7 @@ def _scope(failure: Record) -> dict[str, str]:
 
 
 def write_rule(layer: Path, owner: str, rule: Row, *, drop: bool = False) -> Path:
-    """Put `rule` in the place of the one with its id, or `drop` that one. Call it inside `store.writing`."""
+    """Put `rule` in the place of the one with its id, or `drop` that one. Call it inside `record.writing`."""
     path = inside(layer, f"{DIRECTORY}/{owner}.toml")
     if path.exists():
         read_document(path, DIRECTORY)
@@ -177,7 +177,7 @@ def retries(matrix: Matrix, records: Sequence[Record]) -> Iterator[Cell]:
 
 
 def lift_bounds(matrix: Matrix, layer: Path, records: Sequence[Record]) -> list[str]:
-    """Narrow or remove each bound that a later pass contradicts, and say so. Call it inside `store.writing`."""
+    """Narrow or remove each bound that a later pass contradicts, and say so. Call it inside `record.writing`."""
     lifted = []
     elsewhere = Matrix([other for other in matrix.layers if other.resolve() != layer.resolve()])
     inherited = {(bound.owner, bound.row["id"]) for bound in bounds_in(elsewhere)}

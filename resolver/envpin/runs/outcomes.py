@@ -11,8 +11,7 @@ from envpin.matrix.store import Matrix
 from envpin.model import Level
 from envpin.model.cell import Cell, Pin
 from envpin.model.evidence import ANY_ARCH, Record, split_key
-from envpin.runs.causes import OF_THE_HARDWARE, UNNAMED, blame, machine_fault
-from envpin.runs.limits import without_known_limits
+from envpin.runs.causes import OF_THE_HARDWARE, UNNAMED, blame, machine_fault, without_known_limits
 from envpin.runs.result import INSTALL, RunResult, digest
 from envpin.runs.scrub import one_line, scrub
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, product
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
@@ -18,20 +20,66 @@ from envpin.matrix.evidence_tables import REPEATS, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model import Build, PartialVersion
 from envpin.model.cell import Cell, Pin
-from envpin.model.evidence import NO_RUNNER, arch_key
+from envpin.model.evidence import NO_RUNNER, Record, arch_key, build_key
 from envpin.model.requirements import parse_stored
 from envpin.runs import clock
 from envpin.runs.answers import AnswerCache, AnswerKey
 from envpin.runs.cells import CellResolver, ResolvedCell, serves
 from envpin.runs.coverage import Combination, Coverage, covered_builds, possible_combinations
-from envpin.runs.history import History
 from envpin.runs.learned import retries
+from envpin.runs.result import check_name
 from envpin.util.errors import InputError
 
 Requirements = Sequence[Requirement]
 T = TypeVar("T")
 _MOST_JOBS = 256
 """GitHub refuses a larger job matrix."""
+
+
+def _tried(record: Record, check: Path) -> bool:
+    name = check_name(f"file:{check.stem}")
+    return not {name, f"{name}:cpu"}.isdisjoint((*record.passed, *record.not_run))
+
+
+class History:
+    def __init__(self, records: Sequence[Record], fresh_since: str, checks: Sequence[Path] = ()) -> None:
+        """Keep the records since `fresh_since`, except the passes that lack one of the user's `checks`."""
+        self._by_cell: dict[str, list[Record]] = defaultdict(list)
+        self._passes_with: dict[str, list[Record]] = defaultdict(list)
+        for record in records:
+            if record.when < fresh_since or not (record.failed or all(_tried(record, path) for path in checks)):
+                continue
+            if record.runner != NO_RUNNER:
+                self._by_cell[record.cell].append(record)
+            for key in () if record.failed else {*record.stack, *record.packages}:
+                self._passes_with[key].append(record)
+
+    def _of(self, resolved: ResolvedCell) -> list[Record]:
+        """Return the cell's own fresh records, and the fresh passes of other cells that cover its set."""
+        keys, cell = {build_key(build) for build in resolved.stack.builds}, resolved.cell
+        covering = [
+            record
+            for record in min((self._passes_with.get(key, []) for key in keys), key=len)
+            if (record.python, record.platform) == (cell.python, cell.platform)
+            and cell.nvcc in ("", record.nvcc)
+            and keys <= {*record.packages, *record.stack}
+        ]
+        return self._by_cell.get(cell.id, []) + ([] if cell.project else covering)
+
+    def needs_build(self, resolved: ResolvedCell) -> bool:
+        """Tell whether a run without a GPU is due. One such run is enough, even if it could not speak for every GPU."""
+        records = self._of(resolved)
+        if any(record.cell == resolved.cell.id and not record.gpu for record in records):
+            return False
+        return not set(map(arch_key, resolved.gpus)) <= {arch for record in records for arch in record.archs}
+
+    def needs_run(self, resolved: ResolvedCell, runner: FleetRunner) -> bool:
+        return not any(
+            record.gpu
+            and record.archs == (arch_key(runner.gpu),)
+            and not (runner.driver and runner.driver.below(PartialVersion.parse(record.driver)))
+            for record in self._of(resolved)
+        )
 
 
 class PlannedCell(NamedTuple):

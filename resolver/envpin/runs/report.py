@@ -21,7 +21,7 @@ from envpin.model.finding import errors_in
 from envpin.model.requirements import parse_stored
 from envpin.model.spans import parse_version
 from envpin.runs.answers import AnswerCache, AnswerKey
-from envpin.runs.views import WithoutBounds
+from envpin.runs.cells import WithoutBounds
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
 

@@ -17,7 +17,7 @@ from filelock import FileLock
 from envpin.host.machine import detect_target
 from envpin.images.build import BuildOptions, build_image
 from envpin.images.context import write_context
-from envpin.images.engine import Engine, Image
+from envpin.images.engine import Engine, Image, Progress
 from envpin.images.recipe import ImageOptions, image_target, plan_image
 from envpin.images.report import SmokeReport
 from envpin.images.smoke import SmokeOptions, smoke_image, smoke_venv
@@ -33,7 +33,6 @@ from envpin.util.errors import OutsideError
 from envpin.util.files import write_atomic
 from envpin.util.paths import cache_dir
 
-Progress = Callable[[str], None]
 Smoke = Callable[[SmokeOptions], SmokeReport]
 GB = 10**9
 _MAX_TAG = 128

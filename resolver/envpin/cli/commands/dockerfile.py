@@ -11,7 +11,6 @@ examples:
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -55,5 +54,5 @@ def run(args: Namespace) -> int:
     files, findings = write_image_files(locked, options, out, matrix)
     code = report(locked, args, files, findings)
     if files and not args.json:
-        say(f"Build it with: envpin image build {shlex.quote(str(out))}")
+        say(f"Build it with: {matrix.command('image', 'build', out)}")
     return code

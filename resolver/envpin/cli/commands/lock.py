@@ -12,10 +12,10 @@ source package's build script is named before it runs; --no-build forbids that.
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser, Namespace
 
 from envpin.cli import locking
+from envpin.cli.options import load_matrix
 from envpin.cli.output import say
 
 
@@ -27,5 +27,5 @@ def run(args: Namespace) -> int:
     locked = locking.run_lock(args)
     code = locking.report(locked, args)
     if code == 0 and not (args.json or args.locked):
-        say(f"Install it with: envpin sync {shlex.quote(str(locked.directory))}", "green")
+        say(f"Install it with: {load_matrix(args).command('sync', locked.directory)}", "green")
     return code

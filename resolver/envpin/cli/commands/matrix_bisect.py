@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from envpin.runs.bisect import learn_bound
     from envpin.runs.bisect_inputs import named_pair, open_pairs
-    from envpin.runs.store import writable_layer
+    from envpin.runs.record import writable_layer
 
     matrix = load_matrix(args)
     if bool(args.failed) == args.open or (args.open and args.passing):

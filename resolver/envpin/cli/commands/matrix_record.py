@@ -33,8 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.record import record
-    from envpin.runs.store import with_layer, writable_layer
+    from envpin.runs.record import record, with_layer, writable_layer
 
     matrix = load_matrix(args)
     layer = writable_layer(matrix, args.into)

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
@@ -20,9 +19,6 @@ from envpin.cli.planning import positive
 from envpin.matrix.targets import parse_number
 from envpin.util.errors import InputError
 from envpin.util.files import write_atomic
-
-if TYPE_CHECKING:
-    from envpin.runs.report import Report
 
 _BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown"}
 
@@ -39,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from envpin.matrix.cells import load_settings
-    from envpin.runs import clock, grid, page
+    from envpin.runs import clock, render
     from envpin.runs.report import Report
 
     form = args.format or (_BY_SUFFIX.get(args.out.suffix.lower()) if args.out else None) or "grid"
@@ -51,24 +47,18 @@ def run(args: argparse.Namespace) -> int:
     report = Report(matrix, load_settings(matrix, args.gpu), since)
     if args.json:
         output.print_json({"sets": [entry.to_json(driver) for entry in report.recorded()]})
+    elif form == "grid" and (entries := report.recorded()):
+        output.print_table(*render.grid(report, entries, driver))
+        output.say(render.LEGEND, "dim")
+        for record in render.failures(entries):
+            output.say(f"{record.cell} failed ({record.hardware}): {record.summary}", "red")
     elif form == "grid":
-        _print_grid(report, driver)
+        output.say(f"No set has been run. Start with `{matrix.command('matrix', 'run')}`.")
     else:
-        text = page.page(report) if form == "html" else output.clean(grid.markdown(report, report.recorded(), driver))
+        text = (
+            render.page(report) if form == "html" else output.clean(render.markdown(report, report.recorded(), driver))
+        )
         if args.out:
             write_atomic(args.out, text)
         print(f"wrote {args.out}" if args.out else text.rstrip())
     return 0
-
-
-def _print_grid(report: Report, driver: int | None) -> None:
-    from envpin.runs.grid import LEGEND, failures, grid
-
-    entries = report.recorded()
-    if not entries:
-        output.say(f"No set has been run. Start with `{report.matrix.command('matrix', 'run')}`.")
-        return
-    output.print_table(*grid(report, entries, driver))
-    output.say(LEGEND, "dim")
-    for record in failures(entries):
-        output.say(f"{record.cell} failed ({record.hardware}): {record.summary}", "red")

@@ -56,8 +56,8 @@ def run(args: argparse.Namespace) -> int:
     from envpin.images.smoke import SmokeOptions
     from envpin.runs.execute import Executor
     from envpin.runs.plan import shard
+    from envpin.runs.record import record_command
     from envpin.runs.runners import GB, RUNNER_TYPES
-    from envpin.runs.store import record_command
 
     if args.results is RESULTS:
         tree_inside(Path(), RESULTS)

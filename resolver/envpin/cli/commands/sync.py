@@ -16,6 +16,7 @@ from pathlib import Path
 from envpin.cli import options
 from envpin.cli.locking import progress
 from envpin.cli.output import print_json, say
+from envpin.util.command_line import command_line
 from envpin.util.guard import inside
 
 
@@ -46,5 +47,5 @@ def run(args: Namespace) -> int:
     if args.json:
         print_json({"venv": str(args.venv), "python": str(python)})
     else:
-        say(f"Synced {args.venv}. Prove it with: envpin smoke --venv {args.venv}", "green")
+        say(f"Synced {args.venv}. Prove it with: {command_line('smoke', '--venv', args.venv)}", "green")
     return 0
