@@ -2,12 +2,14 @@
 
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from packaging.pylock import Pylock
 
 from envpin.lockfile import store
+from envpin.lockfile.model import File, LockedPackage
 from envpin.util.errors import InputError
 from envpin.util.files import read_toml
 from lock.fake_index import wheel
@@ -122,6 +124,13 @@ def test_what_is_written_is_valid_pep_751_and_reads_back(tmp_path):
     store.write_lock(lock, tmp_path)
     Pylock.from_dict(read_toml(tmp_path / "pylock.toml"))
     assert store.read_lock(tmp_path) == lock
+
+
+@pytest.mark.parametrize("name", ["Old.Name-1.0-1.tar.bz2", "old_name-v1.0.zip"])
+def test_a_source_archive_keeps_a_name_that_packaging_would_refuse(tmp_path, name):
+    old = LockedPackage("old-name", "1.0.post1", "source", (File(name, f"https://${{HOST}}/{name}", "a" * 64),))
+    store.write_lock(replace(store.read_lock(FORMAT_1), packages=(old,)), tmp_path)
+    assert store.read_lock(tmp_path).packages == (old,)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ Kind = Literal["wheel", "source", "git", "directory"]
 
 
 class File(NamedTuple):
+    """A wheel or a source archive of a locked package."""
+
     name: str
     url: str
     """Without credentials, but maybe with `${NAME}` for one. A file on disk has a path, relative to the lock."""
@@ -63,7 +65,7 @@ class Change(NamedTuple):
 
 
 def merged(changes: Iterable[Change]) -> list[Change]:
-    """One change for a pin that moved twice: from where it first stood to where it ended."""
+    """Return one change for each pin, from where it first stood to where it ended."""
     by_name: dict[str, Change] = {}
     for change in changes:
         by_name[change.name] = change._replace(before=by_name.get(change.name, change).before)
@@ -104,23 +106,24 @@ class Lock:
     def locations(self, packages: Iterable[LockedPackage]) -> list[str]:
         """Return the URLs and paths that installing these packages uses."""
         own = (
-            one.location or one.index or (one.files[0].url if one.direct else self.default_index) for one in packages
+            package.location or package.index or (package.files[0].url if package.direct else self.default_index)
+            for package in packages
         )
         return list(dict.fromkeys(filter(None, own)))
 
     @property
     def wheels(self) -> tuple[LockedPackage, ...]:
-        """The first step of an install."""
+        """The packages that install first, from wheels."""
         return tuple(package for package in self.packages if package.kind == "wheel")
 
     @property
     def isolated_builds(self) -> tuple[LockedPackage, ...]:
-        """The second step: built in isolation, under `build_constraints`."""
+        """The packages that come second, built in isolation, under `build_constraints`."""
         return tuple(package for package in self.packages if package.kind != "wheel" and not package.needs_torch)
 
     @property
     def torch_builds(self) -> tuple[LockedPackage, ...]:
-        """The last step: built without isolation. The tools that they need are among `wheels`."""
+        """The packages that come last, built without isolation. The tools that they need are among `wheels`."""
         return tuple(package for package in self.packages if package.kind != "wheel" and package.needs_torch)
 
     @property

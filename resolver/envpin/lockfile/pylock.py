@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from datetime import datetime
+
+from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel, Pylock, PylockValidationError
 
 from envpin.index.urls import is_url
 from envpin.lockfile.model import FORMAT, Change, File, Kind, Lock, LockedPackage
@@ -80,6 +83,7 @@ def _file(file: File) -> dict[str, object]:
 
 
 def parse(text: str, origin: str) -> Lock:
+    """Return the lock in a pylock.toml that envpin wrote."""
     document = Table(parse_toml(text, origin), origin)
     own = document.table("tool", "envpin")
     if not own.get("format", int):
@@ -112,42 +116,48 @@ def parse(text: str, origin: str) -> Lock:
 
 
 def parse_package(entry: Table, *, is_project: bool = False) -> LockedPackage:
-    """One `[[packages]]` entry, of ours or of uv's. Where wheels fit, the source archive is dropped."""
-    own, vcs, directory = entry.table("tool", "envpin"), entry.table("vcs"), entry.table("directory")
-    files = tuple(map(_parse_file, entry.tables("wheels") or entry.tables("sdist") or entry.tables("archive")))
-    files = (files[0]._replace(name=own.text("file")),) if files and own.text("file") else files
-    built = bool(files) and files[0].name.endswith(".whl")
-    kind: Kind = "git" if vcs else "directory" if directory else "wheel" if built else "source"
-    package = LockedPackage(
-        name=entry.text("name"),
+    """Return one `[[packages]]` entry, of ours or of uv's. Where wheels fit, the source archive is dropped."""
+    own, package = entry.table("tool", "envpin"), _validated(entry)
+    vcs, directory, archive = package.vcs, package.directory, package.archive
+    name = own.text("file") or entry.table("sdist").text("name")
+    single = package.sdist or archive
+    files = [_locked_file(wheel, wheel.filename) for wheel in package.wheels or ()]
+    files = files or ([_locked_file(single, name)] if single else [])
+    kind: Kind = "git" if vcs else "directory" if directory else "wheel" if files[0].name.endswith(".whl") else "source"
+    locked = LockedPackage(
+        name=package.name,
         version=entry.text("version") or own.text("version"),
         kind=kind,
         files=tuple(sorted(files, key=lambda file: file.name)),
-        index=entry.text("index"),
-        direct="archive" in entry,
-        location=vcs.text("url") or directory.text("path"),
-        revision=vcs.text("requested-revision"),
-        commit=vcs.text("commit-id"),
-        subdirectory=vcs.text("subdirectory") or entry.table("archive").text("subdirectory"),
-        editable=directory.get("editable", bool),
+        index=package.index or "",
+        direct=archive is not None,
         needs_torch=own.get("needs-torch", bool),
         compiles_cuda=own.get("compiles-cuda", bool),
         is_project=is_project,
     )
-    if not (re.fullmatch(r"\w[\w.-]*", package.name) and re.fullmatch(r"[\w.+!-]*", package.version)):
-        raise InputError(f"{entry.file}: {package.name!r} {package.version!r} is not a package and version", _AGAIN)
-    hashed = bool(files) and all(re.fullmatch(r"[0-9a-f]{64}", file.sha256) for file in files)
-    if not (hashed or kind == "directory" or re.fullmatch(r"[0-9a-f]{40,64}", package.commit)):
-        raise InputError(f"{entry.file}: {package.name} has no SHA-256 hash or commit", _AGAIN)
-    return package
+    if not re.fullmatch(r"[\w.+!-]*", locked.version):
+        raise InputError(f"{entry.file}: {locked.name!r} {locked.version!r} is not a package and version", _AGAIN)
+    hashed = all(re.fullmatch(r"[0-9a-f]{64}", file.sha256) for file in files)
+    if not hashed or (vcs and not re.fullmatch(r"[0-9a-f]{40,64}", vcs.commit_id)):
+        raise InputError(f"{entry.file}: {locked.name} has no SHA-256 hash or commit", _AGAIN)
+    if vcs:
+        locked = replace(locked, location=vcs.url or "", revision=vcs.requested_revision or "", commit=vcs.commit_id)
+    elif directory:
+        locked = replace(locked, location=directory.path, editable=bool(directory.editable))
+    return replace(locked, subdirectory=tree.subdirectory or "") if (tree := vcs or archive) else locked
 
 
-def _parse_file(entry: Table) -> File:
-    url, uploaded = entry.text("url") or entry.text("path"), entry.data.get("upload-time")
-    return File(
-        name=entry.text("name") or file_name(url),
-        url=url,
-        sha256=entry.table("hashes").text("sha256"),
-        size=entry.get("size", int) or None,
-        uploaded=uploaded.isoformat() if isinstance(uploaded, datetime) else "",
-    )
+def _validated(entry: Table) -> Package:
+    """Return an entry as packaging reads it, without the checks of file names that old releases would fail."""
+    name, data = entry.text("name"), {**entry.data, "version": None}
+    if "sdist" in entry:
+        data["sdist"] = {**entry.table("sdist").data, "name": f"{name}-0.tar.gz"}
+    try:
+        return Pylock.from_dict({"lock-version": "1.0", "created-by": "", "packages": [data]}).packages[0]
+    except PylockValidationError as error:
+        raise InputError(f"{entry.file}: {name!r} is not a package of PEP 751: {error.message}", _AGAIN) from None
+
+
+def _locked_file(file: PackageWheel | PackageSdist | PackageArchive, name: str) -> File:
+    url, uploaded = file.url or file.path or "", file.upload_time.isoformat() if file.upload_time else ""
+    return File(name or file_name(url), url, file.hashes.get("sha256", ""), file.size or None, uploaded)

@@ -15,24 +15,26 @@ UNHASHED = "requirements-unhashed.txt"
 
 
 def render(lock: Lock, packages: Iterable[LockedPackage]) -> str:
-    """Install it with `--no-deps`, from the lock's directory if it has paths.
+    """Return packages as a requirements file, to be installed with `--no-deps` from the lock's directory.
 
     A package with an index of its own is found through its page there, given as `--find-links`. Unlike
     `--extra-index-url`, that offers the installer nothing else from the index.
     """
     packages = list(packages)
     options = [f"--index-url {_safe(lock.default_index)}"] if lock.default_index else []
-    options += [f"--find-links {_safe(one.index)}/{one.name}/" for one in packages if one.index and not _by_url(one)]
-    return "".join(f"{text}\n" for text in (*options, *(line(one, by_url=_by_url(one)) for one in packages)))
+    paged = (package for package in packages if package.index and not _by_url(package))
+    options += [f"--find-links {_safe(package.index)}/{package.name}/" for package in paged]
+    lines = [line(package, by_url=_by_url(package)) for package in packages]
+    return "".join(f"{text}\n" for text in (*options, *lines))
 
 
 def _by_url(package: LockedPackage) -> bool:
-    """Without a local tag, PyPI may have other bytes under the same file name."""
+    """Tell whether to name a package by URL: without a local tag, PyPI may have other bytes under its file name."""
     return bool(package.index) and "+" not in package.version and len(package.files) == 1
 
 
 def line(package: LockedPackage, base: Path | None = None, *, by_url: bool = False) -> str:
-    """One requirement, with its hashes. With `base`, the lock's directory, paths are absolute."""
+    """Return one requirement, with its hashes. With `base`, the lock's directory, paths are absolute."""
     inside = f"#subdirectory={quote(package.subdirectory)}" if package.subdirectory else ""
     if package.kind == "git":
         return f"{package.name} @ git+{_safe(package.location)}@{package.commit}{inside}"
@@ -67,13 +69,13 @@ def hashed_file(lock: Lock) -> str:
     if lock.torch_builds:
         names = ", ".join(package.name for package in lock.torch_builds)
         header.append(f"# To be built last, with --no-build-isolation: {names}")
-    header += [f"# In {UNHASHED}: {line(one)}" for one in lock.packages if not one.files]
+    header += [f"# In {UNHASHED}: {line(package)}" for package in lock.packages if not package.files]
     comments = "".join(" ".join(text.split()) + "\n" for text in header)
     return comments + render(lock, (package for package in lock.packages if package.files))
 
 
 def unhashed_file(lock: Lock) -> str:
-    """Repositories and directories, which pip refuses in a file with hashes. Empty if there are none."""
+    """Return the file of repositories and directories, which pip refuses beside hashes. Empty if there are none."""
     lines = [line(package) for package in lock.packages if not package.files]
     header = f"{GENERATED} Install it after requirements.txt, from this directory, with --no-deps."
     return "\n".join([header, *lines, ""]) if lines else ""

@@ -24,7 +24,7 @@ _NAMES = (REQUIREMENTS, requirements_txt.UNHASHED, BUILD_CONSTRAINTS, PYLOCK)
 
 
 def find_lock(path: Path) -> Path:
-    """The directory of the lock that `path` is, holds, or keeps in its usual place."""
+    """Return the directory of the lock that `path` is, holds, or keeps in its usual place."""
     for folder in (path.parent if path.name == PYLOCK else path / DEFAULT_DIRECTORY, path):
         if (folder / PYLOCK).is_file():
             return folder
@@ -41,7 +41,7 @@ def read_lock(directory: Path) -> Lock:
 
 
 def render(lock: Lock) -> dict[str, str]:
-    """File name -> text."""
+    """Return the text of each of a lock's files, by name."""
     files = {PYLOCK: pylock.render(lock), REQUIREMENTS: requirements_txt.hashed_file(lock)}
     if unhashed := requirements_txt.unhashed_file(lock):
         files[requirements_txt.UNHASHED] = unhashed
