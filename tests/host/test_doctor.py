@@ -143,6 +143,13 @@ def test_the_files_show_whether_a_gpu_build_was_overwritten(last, gpu, verdict, 
     assert doctor("--gpu", gpu, "--driver", "550")["verdict"] == verdict
 
 
+def test_an_extension_whose_compiled_code_is_absent_is_not_called_sound(venv, doctor):
+    venv.add_torch("2.5.1", "cu118", "11.8")
+    venv.add("pointnet2-ops", "3.0.0")
+    answer = doctor(*A100)
+    assert (answer["verdict"], "no compiled GPU code" in answer["said"]) == ("unknown", True)
+
+
 def test_two_cuda_majors_clash_only_where_their_files_do(venv, doctor):
     venv.add_torch(requires=["nvidia-cudnn-cu12==8.9.2.26"])
     venv.add("nvidia-cublas-cu11", "11.11.3.6", files=["nvidia/cublas/lib/libcublas.so.11"])

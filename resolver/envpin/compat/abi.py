@@ -34,7 +34,7 @@ def is_binary_extension(build: Build, context: Context) -> bool:
 
 
 def numpy_bound(build: Build) -> str | None:
-    """Code compiled against NumPy 1 cannot load under a later major; code compiled against 2 loads under both."""
+    """Return the bound for code compiled against NumPy 1. Code compiled against NumPy 2 loads under both."""
     return f"{NUMPY}<2" if build.numpy_abi == 1 else None
 
 
@@ -89,7 +89,7 @@ def _has_torch_rule(build: Build, context: Context) -> bool:
 
 
 def _runtime(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
-    """An extension takes its GPU runtime from torch."""
+    """Yield an error if torch lacks the GPU runtime that an extension takes from it."""
     if not build.variant or build.variant == "cpu" or not torch.variant:
         return
     names = (build.name, torch.name)

@@ -25,7 +25,7 @@ class _Need(NamedTuple):
 
 
 def _gpu_needs(context: Context) -> Iterator[_Need]:
-    """A GPU arrives with the branch of the first toolkit that compiles for it."""
+    """Yield each GPU's driver floor: the branch of the first toolkit that compiles for it."""
     for gpu, sm in context.target.nvidia:
         first = context.cuda.first_toolkit(sm)
         floor = first and context.cuda.paired_driver(first, windows=False)

@@ -33,7 +33,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
 
 
 def _pinned_beside_declared(build: Build, library: Build, context: Context) -> Iterator[Finding]:
-    """A build that was not read has no known pins, but its CUDA and its cuDNN major still bound these libraries."""
+    """Yield a warning if a library is outside the CUDA or cuDNN major of a build whose own pins were not read."""
     stem = library_of(library.name)
     if not build.cuda or library.name not in (stem, f"{stem}-cu{build.cuda.major}"):
         return
@@ -72,7 +72,7 @@ def cudnn_major(build: Build, context: Context) -> str | None:
 
 
 def _borrowed(build: Build, framework: Build, context: Context) -> Iterator[Finding]:
-    """A build that loads the system's libraries can take a framework's instead, if their majors agree."""
+    """Yield what keeps a build that loads the system's CUDA from taking a framework's libraries instead."""
     if not build.cuda or not framework.cuda:
         return
     wanted, offered = cudnn_major(build, context), cudnn_major(framework, context)
@@ -125,7 +125,7 @@ def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
 
 
 def _lends(other: Build, build: Build, context: Context) -> bool:
-    """Only libraries that come as NVIDIA's own wheels can be shared; older frameworks link theirs in."""
+    """Tell whether `other` brings NVIDIA's wheels for the CUDA that `build` loads. Old frameworks link theirs in."""
     brings = (
         other is not build and context.package(other).kind == "framework" and not _needs_system_cuda(other, context)
     )

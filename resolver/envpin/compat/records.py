@@ -24,7 +24,7 @@ class PassingSet(NamedTuple):
 
 
 def evidence_level(stack: Stack, target: Target, matrix: Matrix) -> Level:
-    """`built` or `ran` where passing records cover the stack on every GPU; else its weakest build's own level."""
+    """Return `built` or `ran` if passing records cover the stack on every GPU, else the level of its weakest build."""
     index = index_of(matrix)
     sets = _holding(stack, target, index)
     if sets and (toolchain := toolchain_for(stack, target, matrix)):
@@ -73,7 +73,7 @@ def recorded_findings(stack: Stack, target: Target, matrix: Matrix) -> list[Find
 def _near_misses(
     failures: Sequence[StandingFailure], stack: Stack, target: Target, matrix: Matrix
 ) -> Iterator[Finding]:
-    """Where GPU builds have only ever failed together, another NumPy or setuptools beside them is a poor bet."""
+    """Yield a warning if the stack's GPU builds have only ever failed together, beside other ordinary packages."""
     if not failures:
         return
     index = index_of(matrix)
@@ -93,7 +93,7 @@ def _near_misses(
 
 
 def _on_machine(target: Target, index: EvidenceIndex) -> int:
-    """No record covers a platform that is not stated."""
+    """Return the passing sets for the target's platform and Python: none, if it states no platform."""
     sets = index.having(f"platform {target.wheel_platform}")
     return sets & index.having(f"python {target.python.first(2)}") if target.python else sets
 
@@ -110,7 +110,7 @@ def _built_for(target: Target, index: EvidenceIndex) -> list[int]:
 
 
 def _ran_on(arch: str, target: Target, index: EvidenceIndex) -> int:
-    """A pass speaks for its driver and newer ones. A target that states no driver has a current one."""
+    """Return the sets that ran on an architecture with the target's driver or an older one, or any if it has none."""
     sets = 0
     for driver in index.drivers.get(arch, ()):
         if target.driver is None or not target.driver.below(PartialVersion.parse(driver)):
@@ -119,7 +119,7 @@ def _ran_on(arch: str, target: Target, index: EvidenceIndex) -> int:
 
 
 def _level(sets: int, target: Target, index: EvidenceIndex) -> Level:
-    """Of sets that are known to be built. WSL shares Linux's wheels and not its driver."""
+    """Return the level of sets that are known to be built. Runs on Linux do not count for WSL, whose driver differs."""
     ran = target.gpus and all(sets & _ran_on(arch_key(gpu), target, index) for gpu in target.gpus)
     return Level.RAN if ran and target.platform != "wsl" else Level.BUILT
 
@@ -136,7 +136,7 @@ def _newest_first(sets: int, names: Sequence[str], index: EvidenceIndex, accept:
 
 
 def _by_numpy(sets: int, index: EvidenceIndex) -> Iterator[int]:
-    """Among equals, a set whose NumPy some other package held back comes later."""
+    """Yield the sets in groups, newest NumPy first."""
     for version in index.versions.get(NUMPY, ()):
         if holding := sets & index.having(f"{NUMPY}=={version}"):
             sets ^= holding
@@ -164,7 +164,7 @@ def _finding(failure: StandingFailure, stack: Stack, target: Target, index: Evid
 
 
 def _toolkit(target: Target, failed: str) -> str | None:
-    """None where the target does not say enough to tell its toolkit from the one that failed."""
+    """Return the target's toolkit, or None if it is too partial to tell from the one that failed."""
     if target.nvcc is None or (len(target.nvcc.parts) == 1 and target.nvcc.agrees(PartialVersion.parse(failed))):
         return None
     return str(target.nvcc.first(2))

@@ -18,7 +18,7 @@ def checked_at_import(build: Build, name: str, context: Context) -> list[Require
 
 
 def _by_python(build: Build, other: Build, context: Context) -> Iterator[Finding]:
-    """With Python unknown: the requirements that hold under only some of the Pythons that both builds serve."""
+    """Yield the unmet requirements that depend on the Python, for a target that states none."""
     texts = context.mentioned(build).get(other.name, ())
     needs = [
         need for need in map(parse_stored, texts) if need.marker and need not in context.required(build, other.name)
@@ -59,7 +59,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
 
 
 def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
-    """A package that gets its GPU support from an extra needs the packages of that extra."""
+    """Yield a warning for a package that gets its GPU support from an extra whose packages are absent."""
     for build in stack.builds if context.target.nvidia else ():
         package = context.package(build)
         if build.extra or not package.gpu_extras or build.cuda or build.variant:

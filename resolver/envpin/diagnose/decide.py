@@ -45,7 +45,7 @@ class Decision(NamedTuple):
 
 
 def find_matches(scan: Scan, signatures: Sequence[Signature], judged: StackFacts) -> list[Match]:
-    """In the order of the log. On one line, the signature with the most conditions comes first."""
+    """Return the signatures that a log shows, in its order. On one line, that with the most conditions is first."""
     matches = list(_hints(scan, signatures, judged))
     for signature in (signature for signature in signatures if signature.role != "hint"):
         seen = [scan.occurrences[phrase] for phrase in signature.phrases if phrase in scan.occurrences]
@@ -60,7 +60,10 @@ def find_matches(scan: Scan, signatures: Sequence[Signature], judged: StackFacts
     line_starts: dict[str, tuple[int, int]] = {}
     for match in sorted(matches, key=lambda match: match.occurrence.place):
         line_starts.setdefault(match.occurrence.line, match.occurrence.place)
-    return sorted(matches, key=lambda m: (line_starts[m.occurrence.line], -m.signature.conditions, m.occurrence.place))
+    return sorted(
+        matches,
+        key=lambda match: (line_starts[match.occurrence.line], -match.signature.conditions, match.occurrence.place),
+    )
 
 
 def _hints(scan: Scan, signatures: Sequence[Signature], judged: StackFacts) -> Iterator[Match]:
@@ -68,7 +71,9 @@ def _hints(scan: Scan, signatures: Sequence[Signature], judged: StackFacts) -> I
     hints = [signature for signature in signatures if signature.role == "hint" and _applies(signature, scan, judged)]
     for occurrence, message in scan.exceptions or scan.complaints:
         fitting = (hint for hint in hints if _in_frame(hint, occurrence))
-        if hint := next((it for it in fitting if any(Phrase(text).is_in(message) for text in it.phrases)), None):
+        if hint := next(
+            (candidate for candidate in fitting if any(Phrase(text).is_in(message) for text in candidate.phrases)), None
+        ):
             yield Match(hint, occurrence, "hint")
 
 
@@ -113,7 +118,7 @@ def decide(matches: Sequence[Match], judged: StackFacts, unrecognised: Occurrenc
 
 
 def _from_causes(causes: Sequence[Match], symptoms: Sequence[Match], judged: StackFacts) -> Decision:
-    """The first, unless the program got past that line and then raised for a fault of its own."""
+    """Decide for the first cause, unless the program got past that line and then raised for a fault of its own."""
     # Plain exceptions are left out: a failed import that was only printed brings about a NameError later.
     sure = (match for match in symptoms if not match.signature.maybe and match.signature.cause != Cause.USER_CODE)
     raised = next((match for match in (*causes, *sure) if match.occurrence.raised), causes[0])
@@ -151,8 +156,11 @@ def _by_line(match: Match, judged: StackFacts) -> Decision:
 
 
 def _from_symptoms(symptoms: Sequence[Match], warnings: Sequence[Match], judged: StackFacts) -> Decision:
-    """A symptom with one cause outranks one with several, and that outranks one with no likeliest cause."""
-    ranked = sorted(symptoms, key=lambda m: (not m.signature.cause, bool(m.signature.maybe), -m.signature.conditions))
+    """Decide by the best symptom: one with a single cause, else one with a likeliest cause, else any."""
+    ranked = sorted(
+        symptoms,
+        key=lambda match: (not match.signature.cause, bool(match.signature.maybe), -match.signature.conditions),
+    )
     best = ranked[0]
     if best.signature.cause:
         return _explain(best, warnings, judged) or _by_line(best, judged)
@@ -161,7 +169,7 @@ def _from_symptoms(symptoms: Sequence[Match], warnings: Sequence[Match], judged:
 
 
 def _explain(match: Match, warnings: Sequence[Match], judged: StackFacts) -> Decision | None:
-    """A warning in the log, or an error of the judge, that can bring `match` about."""
+    """Decide for a warning in the log, or an error of the judge, that can bring `match` about."""
     possible = (match.signature.cause, *match.signature.maybe)
     for warning in warnings:
         if warning.signature.cause in possible:
@@ -174,7 +182,7 @@ def _explain(match: Match, warnings: Sequence[Match], judged: StackFacts) -> Dec
 
 
 def _from_frame(frame: str, judged: StackFacts) -> Decision:
-    """An unknown exception is put down to the versions only if it arose inside a package that the judge faults."""
+    """Decide for an error of the judge if an unknown exception arose while importing a package that it names."""
     for error in judged.errors:
         inside = any(f"-packages/{name.replace('-', '_')}/" in frame.lower() for name in error.packages)
         if inside and error.cause in _IMPORT_CAUSES and frame.endswith("__init__.py"):

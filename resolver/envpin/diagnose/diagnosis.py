@@ -61,7 +61,7 @@ class Diagnosis:
 def diagnose(
     pieces: Iterable[str], matrix: Matrix, target: Target = _ANY_MACHINE, pins: Sequence[Requirement] = ()
 ) -> Diagnosis:
-    """`pieces` is the text, in any number of parts. `target` and `pins` override what it shows."""
+    """Explain the log that `pieces` make up. `target` and `pins` override what it shows of the environment."""
     signatures = load_signatures(matrix)
     found = scan(pieces, signatures)
     environment = read_environment(found.excerpt, target, pins, matrix)
@@ -76,7 +76,7 @@ def diagnose(
     )
     matches = find_matches(found, signatures, judged)
     decision = decide(matches, judged, found.unrecognised)
-    findings = [*_main_findings(decision, found), *_beside(decision, matches, verdict)]
+    findings = [*_main_findings(decision, found), *_other_findings(decision, matches, verdict)]
     nearest = decision.match.occurrence if decision.match else found.unrecognised
     certain = decision.certain and decision.cause is not None
     return Diagnosis(decision.cause, certain, nearest.line if nearest else None, by_severity(findings), environment)
@@ -105,11 +105,11 @@ def _observed(environment: PastedEnvironment, matrix: Matrix) -> frozenset[str]:
 
 
 def _cleared(verdict: Verdict) -> frozenset[str]:
-    doubts = (finding for finding in verdict.findings if finding.severity != "note" and finding.missing != "driver")
-    doubted = {name for finding in doubts for name in finding.packages}
+    concerns = (finding for finding in verdict.findings if finding.severity != "note" and finding.missing != "driver")
+    concerned = {name for finding in concerns for name in finding.packages}
     loose = any(finding.is_unknown and not finding.packages and not finding.missing for finding in verdict.findings)
     builds = verdict.stack.builds if verdict.stack and verdict.target.gpus and not loose else ()
-    return frozenset(build.name for build in builds if build.confirmed and build.name not in doubted)
+    return frozenset(build.name for build in builds if build.confirmed and build.name not in concerned)
 
 
 def _main_findings(decision: Decision, found: Scan) -> Iterator[Finding]:
@@ -120,8 +120,8 @@ def _main_findings(decision: Decision, found: Scan) -> Iterator[Finding]:
         return
     if match:
         signature = match.signature
-        doubt = "" if decision.certain else "Most likely: "
-        message = f"{doubt}{signature.message} The log says: {match.occurrence.line}"
+        prefix = "" if decision.certain else "Most likely: "
+        message = f"{prefix}{signature.message} The log says: {match.occurrence.line}"
         cause = Cause(decision.cause) if decision.cause else Cause.NOT_JUDGED
         yield Finding(cause, "error" if decision.cause else "warning", message, signature.fix, signature.source)
     if decision.judged:
@@ -132,8 +132,8 @@ def _main_findings(decision: Decision, found: Scan) -> Iterator[Finding]:
         yield Finding(Cause.NOT_JUDGED, "warning", what or "the text holds no error that envpin knows", fix)
 
 
-def _beside(decision: Decision, matches: Sequence[Match], verdict: Verdict) -> Iterator[Finding]:
-    """What else the log and the versions show. It counts as an error only where the environment is to blame anyway."""
+def _other_findings(decision: Decision, matches: Sequence[Match], verdict: Verdict) -> Iterator[Finding]:
+    """Yield what else the log and the versions show: as errors only if the environment is to blame anyway."""
     blamed = decision.cause is not None and decision.cause not in CODE_FAULTS | OUTSIDE_FAULTS
     for finding in (finding for finding in verdict.findings if finding is not decision.judged):
         if finding.severity == "error" and not blamed:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from envpin.host import smi_text
 from envpin.host.machine import identify, look_up
@@ -76,17 +77,10 @@ _MAX_MATCHES = 32
 
 
 def read_machine(text: str, matrix: Matrix) -> Target:
-    numbers = {field: _number(field, text) for field in _NUMBERS}
-    return Target(
-        gpus=_gpus(text, matrix),
-        platform=next((name for name, pattern in _PLATFORMS if re.search(pattern, text)), None),
-        driver=numbers["driver"] or _driver_from_its_cuda(text, matrix),
-        python=numbers["python"],
-        glibc=numbers["glibc"],
-        nvcc=numbers["nvcc"],
-        gcc=numbers["gcc"],
-        msvc=numbers["msvc"],
-    )
+    numbers: dict[str, Any] = {field: _number(field, text) for field in _NUMBERS}
+    numbers["driver"] = numbers["driver"] or _driver_from_its_cuda(text, matrix)
+    platform = next((name for name, pattern in _PLATFORMS if re.search(pattern, text)), None)
+    return Target(gpus=_gpus(text, matrix), platform=platform, **numbers)
 
 
 def _number(field: str, text: str) -> PartialVersion | None:
@@ -98,7 +92,7 @@ def _number(field: str, text: str) -> PartialVersion | None:
 
 
 def _driver_from_its_cuda(text: str, matrix: Matrix) -> PartialVersion | None:
-    """torch's "found version 11040" is the driver's CUDA 11.4, which gives its branch."""
+    """Return the driver branch that torch's "found version 11040" implies, which is that of CUDA 11.4."""
     match = _DRIVER_CUDA.search(text)
     branches = (PartialVersion.parse(str(branch)) for branch, _ in matrix.cuda.branches if match)
     cuda = match and PartialVersion.parse(f"{int(match[1])}.{int(match[2])}")
@@ -106,7 +100,7 @@ def _driver_from_its_cuda(text: str, matrix: Matrix) -> PartialVersion | None:
 
 
 def _gpus(text: str, matrix: Matrix) -> tuple[Gpu, ...]:
-    """From the first kind of evidence that names any."""
+    """Return the GPUs from the most trustworthy kind of evidence that names any."""
     for source in (_with_capability, _by_name, _compiled_for, _in_prose):
         if gpus := tuple(dict.fromkeys(filter(None, source(text, matrix)))):
             return gpus
@@ -135,14 +129,14 @@ def _by_name(text: str, matrix: Matrix) -> Iterator[Gpu | None]:
 
 
 def _compiled_for(text: str, matrix: Matrix) -> Iterator[Gpu | None]:
-    """A build for one architecture is for the GPU at hand; a list says nothing about it."""
+    """Yield the GPU of a build for one architecture. A list of them says nothing about the machine."""
     targets = _distinct(_GPU_TARGETS, text)
     if len(targets) == 1:
         yield look_up("sm_" + "".join(targets[0]), matrix)
 
 
 def _in_prose(text: str, matrix: Matrix) -> Iterator[Gpu | None]:
-    """Of two GPUs in prose, one is often where it works."""
+    """Yield the GPU that prose names, if it names only one: a second is often the one where it works."""
     gpus = {look_up(name, matrix) for (name,) in _distinct(_GPU_IN_PROSE, text)}
     if len(gpus) == 1:
         yield from gpus

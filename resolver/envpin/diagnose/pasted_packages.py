@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from enum import IntEnum
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from envpin.compat.context import TORCH
 from envpin.matrix.store import Matrix
 from envpin.model.requirements import name_of
+from envpin.model.spans import version_or_none
 from envpin.project.conda import variant_of_build
 from envpin.project.listings import HEADING, find_rows
 
@@ -64,14 +65,7 @@ def read_packages(text: str, matrix: Matrix) -> dict[str, Version]:
     for name, pattern in ((TORCH, _YOU_HAVE), ("numpy", _NUMPY_RUNNING)):
         if running := pattern.search(text):
             best[name] = (_Trust.RUNNING, running[1])
-    return {name: version for name, (_, written) in best.items() if (version := _parse(written))}
-
-
-def _parse(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
+    return {name: version for name, (_, written) in best.items() if (version := version_or_none(written))}
 
 
 def _trust(match: re.Match[str], is_row: bool) -> _Trust | None:
@@ -94,7 +88,7 @@ def _trust(match: re.Match[str], is_row: bool) -> _Trust | None:
 
 
 def read_torch_variant(text: str) -> str:
-    """Return `cu117` or `cpu`, where the text shows it apart from torch's version."""
+    """Return torch's variant, such as `cu117` or `cpu`, if the text shows it apart from the version."""
     for pattern in _TORCH_CUDA:
         if match := re.search(pattern, text, re.ASCII):
             found = "".join(match.groups()).replace(".", "")

@@ -21,7 +21,7 @@ _MAX_OCCURRENCES = 12
 
 
 def _spaced(text: str) -> bytes:
-    """One byte for each character, so that offsets carry over."""
+    """Return a text in lower case with spaces for punctuation, one byte a character so that offsets carry over."""
     return text.encode("ascii", "replace").translate(_TO_WORDS)
 
 

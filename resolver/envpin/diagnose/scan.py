@@ -82,13 +82,15 @@ def scan(pieces: Iterable[str], signatures: Sequence[Signature]) -> Scan:
 
 
 def _hint_conditions(signatures: Sequence[Signature]) -> list[Signature]:
-    """A hint's own phrases are too loose to look for in a whole log; its `with` and `without` are not."""
+    """Return the hints with only their `with` and `without`: their own phrases are too loose for a whole log."""
     return [signature._replace(phrases=()) for signature in signatures if signature.role == "hint"]
 
 
 @lru_cache(maxsize=2)
 def _index(signatures: tuple[Signature, ...]) -> PhraseIndex:
-    phrases = (phrase for it in signatures for phrase in (*it.phrases, *it.beside, *it.without))
+    phrases = (
+        phrase for signature in signatures for phrase in (*signature.phrases, *signature.beside, *signature.without)
+    )
     return PhraseIndex([*phrases, *_HEADINGS])
 
 
@@ -104,7 +106,7 @@ class _Search:
         return sum(self._look(phrase, number, words) for phrase in self.index.candidates(words, self._settled)) > 0
 
     def _look(self, phrase: Phrase, number: int, words: Words) -> bool:
-        """A phrase is settled by its first occurrence as an error, or by many as a warning or as source code."""
+        """Record a phrase's strongest occurrence in a block, and tell whether that is stronger than any before."""
         earlier = best = self.occurrences.get(phrase.text)
         for offset in phrase.starts(words):
             level = level_at(words.text, offset)

@@ -38,7 +38,7 @@ class Signature(NamedTuple):
 
 
 def load_signatures(matrix: Matrix) -> tuple[Signature, ...]:
-    """A later layer replaces the signature with the same id, or removes it with `disabled = true`."""
+    """Return all signatures. A later layer replaces one with the same id, or removes it with `disabled = true`."""
     documents = matrix.documents_in("signatures").values()
     rows = {row["id"]: row for document in documents for row in document.get("signature", ())}
     return tuple(_signature(row) for row in rows.values() if not row.get("disabled"))

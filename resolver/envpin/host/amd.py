@@ -29,5 +29,5 @@ def detect_amd(root: Path) -> GpuReport:
 
 
 def _gfx(version: int) -> str:
-    """90010 is gfx90a: two decimal digits each for the minor and the stepping, which the name gives in hex."""
+    """Return the name of a KFD version: 90010 is gfx90a, with the minor and the stepping in hex."""
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"

@@ -49,7 +49,7 @@ class Binary(NamedTuple):
 
 
 def read_binaries(paths: Sequence[Path], python: PartialVersion | None) -> list[Binary]:
-    """Those with GPU code, a link to torch, or a fault. Modules built for another Python are never loaded."""
+    """Return the binaries with GPU code, a link to torch or a fault, except modules built for another Python."""
     own = str(python.first(2)).replace(".", "") if python else None
     paths = [path for path in paths if not (own and (tag := _PYTHON_TAG.search(path.name)) and tag[1] != own)]
     summaries = cached_from_files(paths, "binaries", lambda: list(map(_summary, paths)), quick=True) if paths else []
@@ -126,7 +126,7 @@ def kernel_findings(binary: Binary, owner: str, judge: Judge) -> Iterator[Findin
 
 
 def link_findings(binaries: Sequence[Binary], owner: str, torch: InstalledTorch | None) -> Iterator[Finding]:
-    """Whether the installed torch has every library and symbol that the binaries of one package need."""
+    """Yield an error for each binary of a package that needs a library or symbol which the installed torch lacks."""
     for binary in (binary for binary in binaries if binary.uses_torch):
         subject, source = f"{binary.path.name} of {owner}", str(binary.path)
         if torch is None:

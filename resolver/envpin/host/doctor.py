@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from envpin.compat.context import TORCH, Context
+from envpin.compat.context import TORCH, Context, unknown
 from envpin.compat.judge import Judge
 from envpin.compat.overlaps import INSTALL_ORDER
 from envpin.compat.verdict import conclude, of_alternatives
@@ -51,7 +51,7 @@ class Checkup:
 
 
 def examine(environment: Environment, stated: Target, matrix: Matrix, loose: Sequence[Path] = ()) -> Checkup:
-    """`stated` overrides what is detected. `loose` are files or directories with binaries of no package."""
+    """Judge an environment. `stated` overrides what is detected, and `loose` are paths with binaries of no package."""
     machine = None if stated.gpus else detect_machine(environment, every_tool=True)
     own = Target(python=environment.python, platform=detect_system(this_machine.ROOT).platform)
     target = stated.over(machine.target(matrix, environment) if machine else own)
@@ -96,6 +96,10 @@ def _binary_findings(
     inventory: Inventory, environment: Environment, wheels: set[str], judge: Judge
 ) -> Iterator[Finding]:
     torch = InstalledTorch(inventory.packages[TORCH]) if TORCH in inventory.packages else None
+    for name in sorted(inventory.read.keys() - inventory.binaries.keys()):
+        build = inventory.read[name]
+        if any(recipe.get("nvcc") != "optional" for recipe in judge.context.package(build).compiles):
+            yield unknown(f"no compiled GPU code was found in {build}", "Try to import it, or rebuild it.", build)
     for owner, binaries in inventory.binaries.items():
         if owner == TORCH:
             continue
@@ -109,7 +113,7 @@ def _binary_findings(
 
 
 def _kernels(inventory: Inventory, owner: str, judge: Judge) -> Iterator[Finding]:
-    """Some packages ship one binary for each GPU generation, and load only the one that fits."""
+    """Return the findings on a package's kernels. A wheel may ship a binary for each GPU generation, and load one."""
     with_code = [binary for binary in inventory.binaries[owner] if binary.cubin or binary.ptx or binary.fault]
     findings = [list(kernel_findings(binary, owner, judge)) for binary in with_code]
     package = inventory.packages.get(owner)

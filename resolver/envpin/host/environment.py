@@ -73,7 +73,7 @@ def _venv(prefix: Path) -> Environment:
 
 
 def _from_program(program: Path) -> Environment | None:
-    """`-I -S` keeps the interpreter from running any installed code, such as a .pth file."""
+    """Return an interpreter's environment. `-I -S` keeps it from running installed code, such as a .pth file."""
     if environment := _from_files(program.parent.parent):
         return environment
     reply = run_probe([str(program), "-I", "-S", "-c", _SCRIPT])
@@ -104,7 +104,7 @@ def _sites(prefix: Path, python: PartialVersion | None) -> list[Path]:
 
 
 def _user_site(python: PartialVersion | None) -> list[Path]:
-    """`pip install --user` puts packages here, and they win over a conda environment's own."""
+    """Return the directories of `pip install --user`, which win over a conda environment's own."""
     if not python or os.environ.get("PYTHONNOUSERSITE"):
         return []
     if os.name == "nt":

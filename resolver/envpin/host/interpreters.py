@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from envpin.host.probe import read_head
+from envpin.util.process import run
+
 # Each holds one installation in every subdirectory.
 _COLLECTIONS = (
     "$PYENV_ROOT/versions",
@@ -51,9 +54,9 @@ class Interpreter(NamedTuple):
 
 
 def inspect(path: Path) -> Interpreter | None:
-    """None unless it runs and is an ordinary CPython."""
+    """Return the interpreter at a path, if it runs and is an ordinary CPython."""
     try:
-        answer = subprocess.run([path, "-I", "-c", _SCRIPT], capture_output=True, text=True, timeout=20, check=True)
+        answer = run([path, "-I", "-c", _SCRIPT], timeout=20)
         name, free_threaded, version, headers = answer.stdout.split()
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
@@ -84,6 +87,4 @@ def _prefixes() -> Iterator[Path]:
     for pattern in (*(f"{collection}/*" for collection in _COLLECTIONS), *_INSTALLATIONS):
         matches = glob.glob(os.path.expandvars(os.path.expanduser(pattern)))
         yield from map(Path, sorted(matches, key=lambda name: (len(name), name), reverse=True))
-    registry = Path(os.path.expanduser("~/.conda/environments.txt"))
-    if os.path.isfile(registry):
-        yield from map(Path, filter(None, registry.read_text(encoding="utf-8", errors="replace").splitlines()))
+    yield from map(Path, filter(None, read_head(Path(os.path.expanduser("~/.conda/environments.txt"))).splitlines()))

@@ -10,10 +10,11 @@ from packaging.version import Version
 
 from envpin.compat.context import TORCH, Context
 from envpin.host.binaries import Binary, read_binaries
-from envpin.host.packages import Installed, parse_version
+from envpin.host.packages import Installed
 from envpin.host.probe import partial_version
 from envpin.model import Build, Level
 from envpin.model.requirements import name_of
+from envpin.model.spans import version_or_none
 from envpin.solve.matching import matching_builds
 
 
@@ -65,8 +66,8 @@ def _nearest(pin: str, context: Context) -> Build | None:
 
 
 def _built_version(package: Installed) -> Version:
-    """PyPI's and conda's metadata carry no tag, but version.py tells the variant."""
-    stated = parse_version(package.stated("__version__"))
+    """Return a package's version with the variant from its version.py, which PyPI's and conda's metadata omit."""
+    stated = version_or_none(package.stated("__version__"))
     if package.version.local or not stated:
         return package.version
     cuda, hip = partial_version(package.stated("cuda")), partial_version(package.stated("hip").partition("-")[0])
@@ -77,7 +78,7 @@ def _built_version(package: Installed) -> Version:
 
 
 def _gpu_extra(package: Installed, packages: Mapping[str, Installed], context: Context) -> str:
-    """Metadata does not record extras, so one counts as installed when all that it requires is."""
+    """Return the GPU extra whose requirements are all installed, as `[name]`. Metadata does not record extras."""
     listed = context.matrix.package(package.name)
     for extra in listed.gpu_extras if listed else ():
         marked = (text for text in package.requires if f'"{extra}"' in text.replace("'", '"').replace("_", "-"))

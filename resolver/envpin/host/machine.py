@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from envpin.host.amd import detect_amd
 from envpin.host.devices import CUDA_VARIABLE, GpuDevice, GpuReport, amd_variables, visible
@@ -45,17 +46,14 @@ class Machine:
         gpus = dict.fromkeys(
             gpu for device in self.devices if (gpu := identify(device.name, device.capability, matrix))
         )
-        chosen = {tool.kind: tool.version for tool in self.tools if tool.chosen}
+        chosen: dict[str, Any] = {tool.kind: tool.version for tool in self.tools if tool.chosen}
         return Target(
             gpus=tuple(gpus),
             driver=None if any(gpu.integrated for gpu in gpus) else self.nvidia.driver,
             python=environment.python,
             platform=self.system.platform,
             glibc=self.system.glibc,
-            nvcc=chosen.get("nvcc"),
-            gcc=chosen.get("gcc"),
-            clang=chosen.get("clang"),
-            msvc=chosen.get("msvc"),
+            **chosen,
         )
 
     def to_json(self) -> dict[str, object]:

@@ -18,7 +18,7 @@ _MANUAL = "https://docs.nvidia.com/deploy/nvidia-smi"
 
 
 def machine_findings(machine: Machine, matrix: Matrix, *, needs_gpu: bool) -> Iterator[Finding]:
-    """`needs_gpu`: the environment holds a GPU build. Without one, a machine with no GPU is nothing wrong."""
+    """Yield the machine's faults. Having no GPU is an error if `needs_gpu`: the environment holds a GPU build."""
     report = machine.nvidia
     if not report.devices and not machine.devices and not (machine.amd.devices and not machine.system.nvidia_on_bus):
         expected = needs_gpu or machine.system.nvidia_on_bus or report.fault != "absent"

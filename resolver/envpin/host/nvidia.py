@@ -60,7 +60,7 @@ def query_nvml() -> GpuReport:
 
 
 def _find_smi() -> str | None:
-    """WSL and old Windows drivers keep it off the PATH."""
+    """Return the path of nvidia-smi, which WSL and old Windows drivers keep off the PATH."""
     elsewhere = ["/usr/lib/wsl/lib", os.path.expandvars(r"%ProgramFiles%\NVIDIA Corporation\NVSMI")]
     return shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(elsewhere))
 

@@ -12,7 +12,7 @@ from typing import Any
 
 
 def _optional(nvml: Any, call: Callable[..., Any], *arguments: object) -> Any:
-    """Old drivers lack some functions, and most GPUs lack MIG."""
+    """Return the result of an NVML call that may fail: old drivers lack some functions, and most GPUs lack MIG."""
     try:
         return call(*arguments)
     except nvml.NVMLError:

@@ -49,7 +49,7 @@ def _contested(first: Installed, second: Installed) -> list[str]:
 
 
 def _cuda_majors(packages: Mapping[str, Installed]) -> Iterator[Overlap]:
-    """Two majors of a library can live side by side, unless their files share names, as cuDNN's and NCCL's do."""
+    """Yield a finding for NVIDIA's wheels of two CUDA majors: an error if their libraries share file names."""
     by_library = defaultdict(list)
     for name, package in packages.items():
         if name.startswith("nvidia-"):

@@ -14,12 +14,14 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from envpin.host.environment import Environment
 from envpin.host.probe import list_dir, read_head
 from envpin.model.requirements import name_of
+from envpin.model.spans import version_or_none
 
 BINARY = re.compile(r"\.(?:so(?:\.[\d.]+)?|pyd|dll)$")
 _RECORDED_BINARY = re.compile(r"\.(?:so|pyd|dll)[\d.]*\"?,")
@@ -65,8 +67,7 @@ class Installed:
 
     @cached_property
     def requires(self) -> tuple[str, ...]:
-        headers = read_head(self.info / "METADATA").partition("\n\n")[0]
-        return tuple(filter(_is_requirement, re.findall(r"(?m)^Requires-Dist: *(.+)$", headers)))
+        return tuple(filter(_is_requirement, _metadata(read_head(self.info / "METADATA")).get("requires_dist", ())))
 
     @cached_property
     def recorded_binaries(self) -> dict[str, str]:
@@ -101,6 +102,10 @@ class Installed:
         return match[1] if match else ""
 
 
+def _metadata(text: str) -> RawMetadata:
+    return parse_email(text.partition("\n\n")[0])[0]
+
+
 def _is_requirement(text: str) -> bool:
     try:
         Requirement(text)
@@ -110,7 +115,7 @@ def _is_requirement(text: str) -> bool:
 
 
 def binaries_under(path: Path) -> Iterator[Path]:
-    """A source tree can hold a data set, so the walk is bounded."""
+    """Yield the shared libraries at or below a path. The walk is bounded, as a source tree can hold a data set."""
     if os.path.isfile(path):
         yield path
     for _, (directory, names, files) in zip(range(_MAX_DIRECTORIES), os.walk(path), strict=False):
@@ -118,15 +123,8 @@ def binaries_under(path: Path) -> Iterator[Path]:
         yield from (Path(directory, name) for name in sorted(files) if BINARY.search(name))
 
 
-def parse_version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
-
-
 def installed_packages(environment: Environment) -> dict[str, Installed]:
-    """By name. Of two copies, the one that Python imports: from the earlier directory, or else installed later."""
+    """Return the packages by name. Of two copies, that of the earlier directory wins, and then the later installed."""
     found: dict[str, Installed] = {}
     for site in environment.sites:
         for package in sorted(_in_site(site), key=lambda package: -package.info.lstat().st_mtime):
@@ -147,10 +145,10 @@ def _in_site(site: Path) -> Iterator[Installed]:
 
 def _distribution(info: Path, tree: Path | None) -> Iterator[Installed]:
     name, _, written = info.stem.partition("-")
-    version = parse_version(written) if info.suffix == ".dist-info" else None
+    version = version_or_none(written) if info.suffix == ".dist-info" else None
     if version is None:
         headers = read_head(info / "METADATA", 4096) or read_head(info / "PKG-INFO", 4096) or read_head(info, 4096)
-        fields = dict(reversed(re.findall(r"(?m)^(Name|Version): *(\S+)", headers)))
-        name, version = fields.get("Name", name), parse_version(fields.get("Version", ""))
+        fields = _metadata(headers)
+        name, version = fields.get("name", name).strip(), version_or_none(fields.get("version", ""))
     if version and name[:1].isalnum():
         yield Installed(name_of(name), version, info, tree)

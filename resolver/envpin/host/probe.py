@@ -1,4 +1,4 @@
-"""Ask a program or a system file a question, without hanging and without raising."""
+"""Run a program or read a system file for what it says of the machine, without hanging and without raising."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from envpin.model import PartialVersion
 from envpin.util.errors import InputError
+from envpin.util.process import running
 
 DEFAULT_TIMEOUT = 5.0
 _MAX_OUTPUT = 1_000_000
@@ -35,35 +36,33 @@ def timeout() -> float:
 
 
 def run_probe(command: Sequence[str]) -> ProbeResult:
-    """Run `command`. A process stuck in the GPU driver survives even SIGKILL, so it is never waited for."""
+    """Return a program's exit code and the start of its output.
+
+    A process stuck in the GPU driver survives even SIGKILL, so only a daemon thread waits for it.
+    """
     seconds = timeout()
+    started: list[subprocess.Popen[bytes]] = []
+    results: list[ProbeResult] = []
+    waiter = threading.Thread(target=lambda: results.append(_collect(command, started)), daemon=True)
+    waiter.start()
     try:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "LC_ALL": "C", "VSLANG": "1033"},
-            start_new_session=True,
-        )
+        waiter.join(seconds)
+        return results[0] if results else ProbeResult(None, "")
+    finally:
+        if started and not results:
+            _kill(started[0])
+
+
+def _collect(command: Sequence[str], started: list[subprocess.Popen[bytes]]) -> ProbeResult:
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    variables = {**os.environ, "LC_ALL": "C", "VSLANG": "1033"}
+    try:
+        with running(command, env=variables, start_new_session=True, **pipes) as process:
+            started.append(process)
+            output = process.stdout.read(_MAX_OUTPUT) if process.stdout else b""
     except OSError as error:
         return ProbeResult(127, str(error))
-    replies: list[ProbeResult] = []
-    reader = threading.Thread(target=lambda: replies.append(_collect(process)), daemon=True)
-    reader.start()
-    try:
-        reader.join(seconds)
-        return replies[0] if replies else ProbeResult(None, "")
-    finally:
-        if not replies:
-            _kill(process)
-
-
-def _collect(process: subprocess.Popen[bytes]) -> ProbeResult:
-    assert process.stdout is not None
-    with process.stdout:
-        output = process.stdout.read(_MAX_OUTPUT)
-    return ProbeResult(process.wait(), output.decode(errors="replace").replace("\r\n", "\n"))
+    return ProbeResult(process.returncode, output.decode(errors="replace").replace("\r\n", "\n"))
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

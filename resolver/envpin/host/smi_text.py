@@ -21,7 +21,7 @@ _CAPABILITY = re.compile(r"\d{1,2}\.\d")
 
 
 def parse_csv(text: str, fields: list[str]) -> tuple[PartialVersion | None, list[GpuDevice]]:
-    """`--query-gpu=FIELDS --format=csv,noheader`. Warnings may stand between the rows."""
+    """Read the driver and GPUs from `--query-gpu=FIELDS --format=csv,noheader`, skipping warnings between rows."""
     driver, devices = None, []
     for line in text.splitlines():
         cells = [cell.strip() for cell in line.split(",")]
@@ -38,14 +38,14 @@ def parse_csv(text: str, fields: list[str]) -> tuple[PartialVersion | None, list
 
 
 def parse_table(text: str) -> tuple[PartialVersion | None, list[GpuDevice]]:
-    """Plain `nvidia-smi`. It cuts long names short."""
+    """Read the driver and GPUs from plain `nvidia-smi`, which cuts long names short."""
     driver = DRIVER.search(text)
     devices = [GpuDevice(int(number), name) for number, name in TABLE_ROW.findall(text)]
     return partial_version(driver[1]) if driver else None, devices
 
 
 def parse_list(text: str) -> list[GpuDevice]:
-    """`nvidia-smi -L`, where MIG instances follow their GPU."""
+    """Read the GPUs from `nvidia-smi -L`, where MIG instances follow their GPU."""
     devices: list[GpuDevice] = []
     for line in map(str.strip, text.splitlines()):
         if gpu := _LISTED_GPU.match(line):

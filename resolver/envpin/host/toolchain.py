@@ -62,7 +62,7 @@ def cuda_home() -> str | None:
 
 
 def _chosen_nvcc(root: Path, search: list[Path]) -> str | None:
-    """torch's order: CUDA_HOME or CUDA_PATH, even if it holds no nvcc; then the PATH; then the usual place."""
+    """Return the nvcc that torch takes: that of CUDA_HOME, even if it has none; else on the PATH; else the usual."""
     if home := cuda_home():
         return _which("nvcc", [Path(home, "bin")])
     return _which("nvcc", [*search, root / "usr/local/cuda/bin"])
@@ -91,7 +91,7 @@ def _all_nvcc(root: Path, prefix: Path | None, search: list[Path]) -> list[str]:
 
 
 def _all_compilers(search: list[Path]) -> list[str]:
-    """Windows drives are left out: under WSL they are on the PATH, and slow to list."""
+    """Return the C++ compilers in `search`, except on WSL's Windows drives, which are slow to list."""
     local = (directory for directory in search if not re.match(r"/mnt/[a-z]/", str(directory)))
     return [
         str(path)

@@ -81,8 +81,9 @@ class Needs:
         return bool(listed or package.jit or (package.compile_of(build) or {}).get("at") == "run")
 
     def toolkit(self, *, to_build: bool, to_run: bool, insist: bool = False) -> Toolkit | None:
-        """`to_build` and `to_run` say that the project itself, or the user, needs nvcc at that time.
+        """Return the toolkit that the image needs, if any.
 
+        `to_build` and `to_run` say that the project itself, or the user, needs nvcc at that time.
         With `insist`, the packages' own demands on the toolkit do not rule it out.
         """
         stack, target, matrix = self.stack, self.target, self.matrix
@@ -126,7 +127,7 @@ class Needs:
 
     def _usable(self, cuda: PartialVersion | None, *, compiles: bool = True) -> Iterator[CudaImage]:
         driver = self.target.driver
-        for source in _in_order(self.catalog.toolkits, cuda):
+        for source in _nearest_first(self.catalog.toolkits, cuda):
             if not (driver and (floor := self._floor(source, compiles=compiles)) and driver.below(floor)):
                 yield source
 
@@ -134,7 +135,7 @@ class Needs:
         return all(self.matrix.cuda.compiles(source.version, arch) for arch in self.archs)
 
     def _floor(self, source: CudaImage, *, compiles: bool = True) -> PartialVersion | None:
-        """PTX needs the toolkit's own driver. vllm brings numba for the CPU, and keeps a toolkit for FlashInfer."""
+        """Return an image's driver floor. A toolkit that is kept for another package compiles no PTX for numba."""
         for_another = not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
         from_ptx = any(self.matrix.package_of(build).jit == "ptx" for build in self.stack.builds)
         return driver_floor(source.version, self.target, self.matrix, ptx=from_ptx and compiles and not for_another)
@@ -146,7 +147,7 @@ class Needs:
         )
 
 
-def _in_order(toolkits: list[CudaImage], cuda: PartialVersion | None) -> list[CudaImage]:
+def _nearest_first(toolkits: list[CudaImage], cuda: PartialVersion | None) -> list[CudaImage]:
     """Return the images for a CUDA, nearest first. With none named, the oldest asks least of the driver."""
     if cuda is None:
         return sorted(toolkits, key=lambda image: (image.version.major < 12, image.version))

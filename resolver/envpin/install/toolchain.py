@@ -23,7 +23,7 @@ _BYTES_PER_JOB = 6 << 30
 
 
 def build_variables(lock: Lock, matrix: Matrix, venv: Path) -> dict[str, str]:
-    """What shapes a build against torch. Raises if the toolchain cannot do it. The user's own variables win."""
+    """Return the variables for builds against torch, the user's own winning. Raise if no toolchain can do them."""
     target = make_target(matrix, **lock.target)
     amd = ";".join(gpu.gfx for gpu in target.gpus if gpu.gfx)
     archs = {"TORCH_CUDA_ARCH_LIST": lock.arch_list, "PYTORCH_ROCM_ARCH": amd}
@@ -54,7 +54,7 @@ def script_variables(lock: Lock, matrix: Matrix, venv: Path) -> dict[str, dict[s
 
 
 def with_library_headers(variables: Mapping[str, str], venv: Path) -> dict[str, str]:
-    """torch's headers include cuBLAS's and cuSPARSE's. If the toolkit lacks them, torch's own wheels have them."""
+    """Add the headers of torch's NVIDIA wheels to the variables, if the toolkit lacks cuBLAS's and cuSPARSE's."""
     home = Path(variables.get("CUDA_HOME", ""))
     if "CUDA_HOME" not in variables or any(home.glob("include/cusparse.h")) or any(home.glob("targets/*/*/cusparse.h")):
         return dict(variables)
@@ -64,7 +64,7 @@ def with_library_headers(variables: Mapping[str, str], venv: Path) -> dict[str, 
 
 
 def max_jobs() -> str:
-    """ninja's default of a job per core runs most machines out of memory."""
+    """Return a MAX_JOBS that fits the memory. ninja's default of a job per core runs most machines out of it."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 4 * _BYTES_PER_JOB
     limit = Path("/sys/fs/cgroup/memory.max")
@@ -100,16 +100,21 @@ def _may_replace(compiler: Tool) -> bool:
 
 
 def _has_own_cuda(lock: Lock, matrix: Matrix) -> bool:
-    return any(one.compiles_cuda and (one.kind != "source" or one.name not in matrix.names) for one in lock.packages)
+    return any(
+        package.compiles_cuda and (package.kind != "source" or package.name not in matrix.names)
+        for package in lock.packages
+    )
 
 
 def _require_no_compiling(lock: Lock, target: Target, matrix: Matrix, missing: str) -> None:
     stack = verify(lock.packages, target, matrix, own_cuda=_has_own_cuda(lock, matrix)).stack or Stack(())
     context = Context(target, matrix)
     downloading = {
-        one.name for one in stack.builds if any(row.get("automatic") for row in makers_wheels(one, stack, context))
+        build.name
+        for build in stack.builds
+        if any(row.get("automatic") for row in makers_wheels(build, stack, context))
     }
-    names = [one.name for one in lock.torch_builds if one.compiles_cuda and one.name not in downloading]
+    names = [package.name for package in lock.torch_builds if package.compiles_cuda and package.name not in downloading]
     if names:
         wanted = toolchain_for(stack, target, matrix)
         tools = f"the CUDA {wanted.nvcc if wanted else lock.cuda} toolkit" + (

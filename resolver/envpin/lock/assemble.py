@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from envpin.compat.driver import min_driver
+from envpin.compat.stand_ins import LOCAL_EXTENSION
 from envpin.compat.toolchain import toolchain_for
 from envpin.index.urls import path_of, public_url, relative_to, without_credentials
-from envpin.lock.request import LOCAL_EXTENSION
 from envpin.lock.sources import Sources
 from envpin.lock.state import Completed
 from envpin.lockfile.model import Change, File, Lock, LockedPackage

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from envpin.compat.stand_ins import LOCAL_EXTENSION
 from envpin.lock.choose import Choice
 from envpin.lock.fallbacks import FALLBACKS
 from envpin.lock.plan import ASSUMED_GLIBC, build_tools_for, is_gpu_code, plan
-from envpin.lock.request import LOCAL_EXTENSION, LockRequest
+from envpin.lock.request import LockRequest
 from envpin.lock.state import Attempt, Completed, LockContext, LockState, NoStack, Refused, Round
 from envpin.lock.uv_resolver import UvRequest
 from envpin.model import Stack

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from envpin.compat.bounds import bounds
 from envpin.compat.judge import Judge
-from envpin.lock.request import LOCAL_EXTENSION
+from envpin.compat.stand_ins import LOCAL_EXTENSION
 from envpin.lock.sources import Sources
 from envpin.matrix import build_tools
 from envpin.matrix.store import Matrix

@@ -27,8 +27,6 @@ from envpin.solve.order import members
 from envpin.solve.resolve import resolve
 from envpin.util.errors import InputError
 
-LOCAL_EXTENSION = "local-extension"
-
 
 @dataclass(frozen=True)
 class LockRequest:

@@ -72,7 +72,7 @@ class Verdict:
     assumed: tuple[str, ...] = ()
     evidence: Level | None = None
     stack: Stack | None = None
-    """The reading of the pins that the findings speak of."""
+    """The builds that the pins were taken to mean, of which the findings speak."""
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -82,7 +82,7 @@ class Finding(NamedTuple):
     packages: tuple[str, ...] = ()
     """The packages whose builds together bring it about."""
     missing: str = ""
-    """For `not-judged`: the field of the target that would settle it."""
+    """For `not-judged`: the fact that would settle it, which is most often a field of the target."""
     avoided: bool = False
     """A warning that `resolve` accepts only when no stack is free of such warnings."""
     held_back_by: Literal["", "request", "matrix"] = ""
@@ -110,7 +110,7 @@ class Finding(NamedTuple):
 
 
 def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Errors first, and each message once."""
+    """Return the findings with errors first, and each message once."""
     unique: dict[str, Finding] = {}
     for finding in sorted(findings, key=lambda finding: ("error", "warning", "note").index(finding.severity)):
         unique.setdefault(finding.message, finding)

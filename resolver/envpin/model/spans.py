@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from envpin.model.versions import PartialVersion
 
@@ -25,6 +25,14 @@ _OPERATORS: dict[str, Callable[[_Parts, _Parts], bool]] = {
 
 parse_version = cache(Version)
 parse_specifier = cache(SpecifierSet)
+
+
+def version_or_none(text: str) -> Version | None:
+    """Return the version that a text from outside spells, if it is one."""
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
 
 
 @cache

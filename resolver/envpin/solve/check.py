@@ -1,4 +1,4 @@
-"""Judge pins: `broken` only if every reading is, `works` only if every reading was judged and does."""
+"""Judge pins: `broken` only if every set of builds that they can mean is, and `works` only if every one does."""
 
 from __future__ import annotations
 
@@ -103,22 +103,22 @@ def _judge(pinned: Pinned) -> tuple[Verdict, bool]:
         findings.append(unknown("the pins can be read in several ways", "Pin exact versions."))
     findings += (*pinned.notes, *overlaps.check_names(pinned.listed, pinned.matrix))
     if not errors_in(findings):
-        findings += filter(None, (_other_reading(name, builds, pinned) for name in sorted(loose)))
+        findings += filter(None, (_other_interpretation(name, builds, pinned) for name in sorted(loose)))
         findings += (*_left_out(stack, pinned), *notes.source_builds(stack, pinned.context))
     exists = all(_made_here(build, pinned.context) for build in builds)
     return conclude(Verdict("unknown", pinned.target, stack=stack), findings), exists
 
 
 def _made_here(build: Build, context: Context) -> bool:
-    """False also for a stand-in whose tag the matrix has on another platform."""
+    """Tell whether a build is made for the platform. An unlisted one is not, if another platform has its tag."""
     if build.confirmed or build.source:
         return build.platform in (context.target.wheel_platform, "any", "source")
     others = context.package(build).builds_of(Version(build.version.public))
     return not any(build.version.local in (other.version.local, other.variant) for other in others)
 
 
-def _other_reading(name: str, builds: Sequence[Build], pinned: Pinned) -> Finding | None:
-    """The first fault or doubt of any reading of a loose pin."""
+def _other_interpretation(name: str, builds: Sequence[Build], pinned: Pinned) -> Finding | None:
+    """Return the first error or unknown among the other builds that a loose pin can mean."""
 
     def meant(name: str) -> list[Build]:
         # An installer takes PyPI's build of a package that is only implied.
@@ -142,7 +142,7 @@ def _other_reading(name: str, builds: Sequence[Build], pinned: Pinned) -> Findin
 
 
 def _left_out(stack: Stack, pinned: Pinned) -> Iterator[Finding]:
-    """What the pins do not say, and an installer would decide."""
+    """Yield the unknowns that come from packages which the pins leave for an installer to choose."""
     context = pinned.context
     if all(context.package(build).kind == "plain" for build in stack.builds):
         yield unknown("the set has no GPU package that the matrix knows", "Add its framework, as in torch==2.5.1.")

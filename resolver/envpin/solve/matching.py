@@ -71,7 +71,7 @@ def package_named(name: str, matrix: Matrix) -> Package:
 
 
 def _spans(specifier: SpecifierSet, pinned: Version | None, exact: bool) -> list[SpecifierSet]:
-    """`==1.10` is some 1.10.x, and `==2.8.0` is a 2.8.0.postN if there is no 2.8.0."""
+    """Return the ranges to try in turn: `==1.10` is some 1.10.x, and `==2.8.0` else a 2.8.0.postN."""
     if pinned is None:
         return [specifier]
     others = ",".join(str(clause) for clause in specifier if exact_pin(SpecifierSet(str(clause))) != pinned)
@@ -107,7 +107,7 @@ def _of_release(
 
 
 def _stand_in(package: Package, version: Version, context: Context) -> Build:
-    """What a version's own text says: `2.5.7+cu122torch2.2cxx11abifalse` is a wheel for that CUDA, torch and ABI."""
+    """Return a build that the matrix lacks, with the CUDA and ABI that a tag such as `cu122cxx11abifalse` states."""
     tag, facts = version.local or "", dict[str, object]()
     variant = variant_in(tag)
     if not variant and context.target.cuda and package.kind == "framework":
