@@ -35,6 +35,7 @@ _NUMPY_RUNNING = re.compile(r"NumPy (\d\.\d{1,2}\.\d{1,2}) as it may crash")
 _TORCH_CUDA = (
     r"CUDA used to build PyTorch *: +(None|\d{1,2}\.\d)",
     r"used to compile\s+PyTorch \((\d{1,2}\.\d)",
+    r"py3\d{1,2}_cu(\d{1,2})(\d)\b",  # The directory in which torch builds extensions.
     r"torch\.version\.cuda\W{1,6}(\d{1,2}\.\d)",
 )
 
