@@ -12,9 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from envpin.index.settings import read_settings
+from uv import find_uv_bin
 
 TARGET = 1.5
 CASES = {

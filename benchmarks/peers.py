@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from timing import compare, once
+
 from uv import find_uv_bin
 
 PEERS = ["uv", "light-the-torch", "torchruntime", "env-doctor"]

@@ -9,6 +9,7 @@ import venv
 from pathlib import Path
 
 import pytest
+
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parent.parent

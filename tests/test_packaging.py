@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parent.parent

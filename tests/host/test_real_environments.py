@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from uv import find_uv_bin
 
 pytestmark = pytest.mark.network

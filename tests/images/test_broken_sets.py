@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+
 from uv import find_uv_bin
 
 pytestmark = [

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 from envpin.index import http
 from lock.fake_index import source_tree, wheel
+from uv import find_uv_bin
 
 
 def from_pytorch(lock):

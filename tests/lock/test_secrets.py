@@ -13,7 +13,6 @@ from pathlib import Path
 
 import pytest
 from docker import from_env
-from uv import find_uv_bin
 
 from envpin.cli.main import _command_names
 from envpin.images.engine import Engine
@@ -21,6 +20,7 @@ from envpin.util.paths import bundled
 from lock.conftest import PYTHON
 from lock.fake_index import source_tree, wheel
 from runs.made import result
+from uv import find_uv_bin
 
 TOKEN = "t0k3n-Zq81xw"
 FORMS = {

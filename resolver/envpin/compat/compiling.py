@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import lru_cache
 
 from envpin.compat import rules
 from envpin.compat.arch import spell
 from envpin.compat.context import TORCH, Context, describe, needs_flag, unknown
 from envpin.compat.toolkits import distance
-from envpin.matrix.cuda import CudaRelease
+from envpin.matrix.cuda import Cuda, CudaRelease
 from envpin.matrix.rows import Row, words
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion, Target
 from envpin.model.finding import errors_in
@@ -91,7 +91,7 @@ class Job:
 
     def ruled(self, **tools: PartialVersion | None) -> list[Finding]:
         """What the matrix's rules say of compiling with these tools."""
-        context = Context(replace(self.context.target, **tools), self.context.matrix)  # type: ignore[arg-type]
+        context = self.context.with_tools(**tools)
         findings = [finding for build in self.builds for finding in rules.when_compiling(build, None, context)]
         own = [
             *rules.check_build(self.build, context),
@@ -149,15 +149,8 @@ class Job:
 
     def toolkits(self) -> list[CudaRelease]:
         """The toolkits that it may be compiled with, best first."""
-        cuda, target = self.context.cuda, self.context.target
-        if target.nvcc:
-            return cuda.matching(target.nvcc)[::-1]
-        if self.torch and self.torch.cuda:
-            own = self.torch.cuda
-            same_major = cuda.matching(own.first(1))
-            return sorted(same_major, key=lambda toolkit: distance(toolkit.cuda, own))
-        known = target.driver and cuda.paired_cuda(target.driver)
-        return [toolkit for toolkit in reversed(cuda.toolkits) if not (known and known.below(toolkit.cuda))]
+        target = self.context.target
+        return _toolkits(self.context.cuda, target.nvcc, self.torch.cuda if self.torch else None, target.driver)
 
     def findings(self) -> Iterator[Finding]:
         yield from self._whatever_the_toolkit()
@@ -210,6 +203,18 @@ class Job:
             yield self.error(
                 Cause.PACKAGE_VERSION_CONFLICT, message, f"Use an older torch or a newer {self.build.name}.", source
             )
+
+
+@lru_cache(maxsize=256)
+def _toolkits(
+    cuda: Cuda, nvcc: PartialVersion | None, own: PartialVersion | None, driver: PartialVersion | None
+) -> list[CudaRelease]:
+    if nvcc:
+        return cuda.matching(nvcc)[::-1]
+    if own:
+        return sorted(cuda.matching(own.first(1)), key=lambda toolkit: distance(toolkit.cuda, own))
+    known = driver and cuda.paired_cuda(driver)
+    return [toolkit for toolkit in reversed(cuda.toolkits) if not (known and known.below(toolkit.cuda))]
 
 
 def _host_compiler(target: Target) -> str:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import cache
+
 from packaging.requirements import Requirement
 
 from envpin.matrix.cuda import Cuda
-from envpin.matrix.package import Package
+from envpin.matrix.package import Package, Rule
 from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, PartialVersion, Target
 from envpin.model.requirements import applies, parse_stored
@@ -30,38 +33,68 @@ def needs_flag(field: str, message: str, *builds: Build) -> Finding:
     return unknown(message, f"Pass --{field}.", *builds, missing=field)
 
 
+@cache
+def _applies(text: str, platform: str, python: PartialVersion, extra: str) -> bool:
+    return applies(parse_stored(text), platform, python, extra)
+
+
 class Context:
+    """A target and a matrix, with what has been worked out about builds on that target."""
+
     def __init__(self, target: Target, matrix: Matrix) -> None:
         self.target = target
         self.matrix = matrix
         self.cuda: Cuda = matrix.cuda
+        self._packages: dict[str, Package] = {}
         self._required: dict[tuple[Build, str], list[Requirement]] = {}
         self._libraries: dict[Build, list[str]] = {}
         self._pythons: dict[Build, list[PartialVersion]] = {}
+        self._python_sets: dict[Build, set[str]] = {}
+        self._with_tools: dict[tuple[object, ...], Context] = {}
+        self.live_rules: dict[tuple[Build | str, str], list[Rule]] = {}
+        """The memory of `rules`: those that can apply on this target, by build or package and then by peer."""
+
+    def with_tools(self, **tools: PartialVersion | None) -> Context:
+        """Return the context of the same target with another nvcc or host compiler."""
+        if (key := tuple(tools.items())) not in self._with_tools:
+            self._with_tools[key] = Context(replace(self.target, **tools), self.matrix)  # type: ignore[arg-type]
+        return self._with_tools[key]
 
     def package(self, build: Build) -> Package:
-        return self.matrix.package_of(build)
+        return self._packages.get(build.name) or self._packages.setdefault(build.name, self.matrix.package_of(build))
 
     def pythons(self, build: Build) -> list[PartialVersion]:
-        """The Pythons that the build may run under here."""
+        """Return the Pythons that the build may run under here, oldest first."""
         if self.target.python:
             return [self.target.python]
         if build not in self._pythons:
-            self._pythons[build] = sorted(python for python in self.matrix.pythons if build.serves(python))
+            self._pythons[build] = sorted(filter(build.serves, self.matrix.pythons))
         return self._pythons[build]
 
+    def share_a_python(self, build: Build, other: Build) -> bool:
+        return bool(self.target.python) or not self._python_set(build).isdisjoint(self._python_set(other))
+
+    def _python_set(self, build: Build) -> set[str]:
+        if build not in self._python_sets:
+            self._python_sets[build] = {python.text for python in self.pythons(build)}
+        return self._python_sets[build]
+
     def mentioned(self, build: Build) -> dict[str, list[str]]:
-        """Its requirements by name, with markers not yet applied."""
+        """Return a build's requirements by name, with markers not yet applied."""
         return self.package(build).requirements_of(build)
 
     def required(self, build: Build, name: str) -> list[Requirement]:
-        """What `build` surely requires of a package here: with Python unknown, under every Python that it serves."""
-        texts = self.mentioned(build).get(name)
-        if not texts:
-            return []
-        if (build, name) not in self._required:
-            self._required[build, name] = [need for need in map(parse_stored, texts) if self.applies(need, build)]
-        return self._required[build, name]
+        """Return what `build` surely requires of a package: with Python unknown, under every Python that it serves."""
+        if (needs := self._required.get((build, name))) is None:
+            texts = self.mentioned(build).get(name, ())
+            needs = self._required[build, name] = [parse_stored(text) for text in texts if self._holds(text, build)]
+        return needs
+
+    def _holds(self, text: str, build: Build) -> bool:
+        if ";" not in text:
+            return True
+        platform, pythons = self.platform_of(build), self.pythons(build)
+        return all(_applies(text, platform, python, build.extra) for python in {*pythons[:1], *pythons[-1:]})
 
     def extras(self, build: Build) -> list[tuple[Build, set[str]]]:
         """The same files with each GPU extra, and the packages that it adds."""

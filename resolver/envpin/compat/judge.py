@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import permutations
 
 from envpin.compat import abi, arch, driver, install, libraries, requirements, rules, toolchain, vendor
-from envpin.compat.context import Context
+from envpin.compat.context import NUMPY, TORCH, Context, describe
 from envpin.compat.records import recorded_findings
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Cause, Finding, Stack, Target
+from envpin.model import PYPI, Build, Cause, Finding, Stack, Target
 from envpin.model.finding import by_severity, errors_in
+from envpin.model.requirements import name_of
+
+_BuildCheck = Callable[[Build, Context], Iterable[Finding]]
 
 _BUILD_CHECKS = (
     install.check_build,
@@ -23,13 +27,24 @@ _BUILD_CHECKS = (
 )
 _WITHOUT_GPU_CODE = (install.check_build, rules.check_build)
 _PAIR_CHECKS = (
+    requirements.check_pair,
     install.check_pair,
     abi.check_pair,
     rules.check_pair,
     toolchain.check_pair,
     libraries.check_pair,
 )
+"""`Judge.concerns` must hold for each pair of which one of these can find something."""
+_STATED_PAIR_CHECKS = (requirements.check_pair, install.check_pair, rules.check_pair)
+_DERIVED_PAIR_CHECKS = tuple(check for check in _PAIR_CHECKS if check not in _STATED_PAIR_CHECKS)
 _STACK_CHECKS = (vendor.check_stack, requirements.check_stack, libraries.check_stack)
+
+
+@lru_cache(maxsize=128)
+def _shared(check: _BuildCheck, target: Target, matrix: Matrix) -> Callable[[Build], list[Finding]]:
+    """Return a check that sees only part of a target, and remembers its findings for all that have that part."""
+    context = Context(target, matrix)
+    return lru_cache(maxsize=8192)(lambda build: list(check(build, context)))
 
 
 class Judge:
@@ -40,50 +55,92 @@ class Judge:
         self.requested = frozenset(requested)
         self._by_build: dict[Build, list[Finding]] = {}
         self._by_pair: dict[tuple[Build, Build], list[Finding]] = {}
+        self._peers: dict[Build, set[str]] = {}
+        gpus, machine = Target(target.gpus), Target(target.gpus, target.driver, platform=target.platform)
+        parts = {vendor.check_build: gpus, arch.check_build: gpus, driver.check_build: machine}
+        self._hardware: dict[_BuildCheck, Callable[[Build], list[Finding]]] = {
+            check: _shared(check, part, matrix) for check, part in parts.items()
+        }
 
     def machine(self) -> list[Finding]:
-        """Faults that no choice of packages can mend."""
+        """Return the faults that no choice of packages can mend."""
         return list(driver.machine(self.context))
 
     def check_build(self, build: Build) -> list[Finding]:
         if build not in self._by_build:
-            families = _WITHOUT_GPU_CODE if self.context.package(build).is_inert else _BUILD_CHECKS
-            findings = [finding for family in families for finding in family(build, self.context)]
-            if self.context.package(build).optional and build.name not in self.requested:
+            package, findings = self.context.package(build), list[Finding]()
+            for check in _WITHOUT_GPU_CODE if package.is_inert else _BUILD_CHECKS:
+                findings += self._hardware[check](build) if check in self._hardware else check(build, self.context)
+            if package.optional and build.name not in self.requested:
                 findings = [_as_limit(finding) for finding in findings if not finding.missing]
             self._by_build[build] = findings
         return self._by_build[build]
 
     def hardware_error(self, build: Build) -> Finding | None:
-        """A quick look for the errors that rule out most builds. `check_build` finds them too."""
+        """Return the first of `check_build`'s errors about the GPU or the driver, which rule out most builds."""
         package = self.context.package(build)
-        if not package.optional and package.kind != "plain":
-            for family in (vendor.check_build, driver.check_build, arch.check_build):
-                for finding in family(build, self.context):
+        if not package.optional and not package.is_inert:
+            for check in self._hardware.values():
+                for finding in check(build):
                     if finding.severity == "error":
                         return finding
         return None
 
+    def peers(self, build: Build) -> set[str]:
+        """Return the packages that a build has a say in by name."""
+        if build not in self._peers:
+            stated = *self.context.mentioned(build), *map(name_of, build.checks), *self.context.package(build).rules_on
+            self._peers[build] = {TORCH, *stated, *((NUMPY,) if build.numpy_abi else ())}
+        return self._peers[build]
+
+    def concerns(self, build: Build, other: Build) -> bool:
+        """Return whether `build` can hold anything against `other`. Most pairs have nothing to do with each other."""
+        context = self.context
+        if other.name in self.peers(build) or not context.share_a_python(build, other):
+            return True
+        if not build.cuda and not context.nvidia_libraries(build):
+            return False
+        return context.package(other).kind != "plain" or context.matrix.named_in("nvidia_libraries", other.name)
+
     def check_pair(self, build: Build, other: Build) -> list[Finding]:
-        """What `build` holds against `other`. The reverse is a separate question."""
+        """Return what `build` holds against `other`. The reverse is a separate question."""
+        if not self.concerns(build, other):
+            return []
         if (build, other) not in self._by_pair:
-            findings = list(requirements.check_pair(build, other, self.context))
-            if other.name not in self.requested and other.name not in self.context.matrix.names:
-                findings = [_as_bystander(finding) for finding in findings]
-            findings += (finding for family in _PAIR_CHECKS for finding in family(build, other, self.context))
-            self._by_pair[build, other] = findings
+            unlisted = other.name not in self.requested and other.name not in self.context.matrix.names
+            self._by_pair[build, other] = [
+                _as_stray(finding) if unlisted and check is requirements.check_pair else finding
+                for check in _PAIR_CHECKS
+                for finding in check(build, other, self.context)
+            ]
         return self._by_pair[build, other]
 
-    def stated_error(self, build: Build, other: Build) -> Finding | None:
-        """Return one of the errors that rule out most pairs, quickly. `check_pair` finds them too."""
-        for family in (requirements.check_pair, install.check_pair, rules.check_pair):
-            for finding in family(build, other, self.context):
-                if finding.severity == "error":
-                    return finding
-        return None
+    def ranges(self, build: Build, name: str) -> Iterator[tuple[str, Finding | None]]:
+        """Yield ranges outside which `check_pair` is sure to object, with the kind of finding (`None` for an error).
+
+        Most pairs fail on one of these, and testing a range is far quicker than wording a finding.
+        """
+        context = self.context
+        if name in context.mentioned(build) and not context.matrix.named_in("nvidia_libraries", name):
+            yield from ((str(need.specifier), None) for need in context.required(build, name))
+        if name in context.package(build).rules_on:
+            yield from rules.ranges(build, name, context)
+
+    def check_proposal(self, first: Build, second: Build) -> Iterator[Finding]:
+        """Yield what speaks against installing two of the matrix's builds together, the quickest to find first.
+
+        That is `check_pair` both ways, and one thing that is no fault once they are installed: a split of indexes.
+        """
+        pairs = [pair for pair in ((first, second), (second, first)) if self.concerns(*pair)]
+        for checks in (_STATED_PAIR_CHECKS, _DERIVED_PAIR_CHECKS) if pairs else ():
+            for build, other in pairs:
+                for check in checks:
+                    yield from check(build, other, self.context)
+        yield from _split_indexes(first, second, self.context)
+        yield from _split_indexes(second, first, self.context)
 
     def check_stack(self, stack: Stack) -> list[Finding]:
-        """What only the whole stack shows."""
+        """Return what only the whole stack shows."""
         context = self.context
         findings = [finding for family in _STACK_CHECKS for finding in family(stack, context)]
         if toolchain.compiles_something(stack, context):
@@ -105,6 +162,16 @@ class Judge:
         return [build for build in stack.builds if build.name in self.context.matrix.names]
 
 
+def _split_indexes(build: Build, leader: Build, context: Context) -> Iterator[Finding]:
+    """One command installs packages that are released together only if they come from one index."""
+    package = context.package(build)
+    if package.follows != leader.name or (package.cpu_is_enough and build.variant == "cpu" and not build.version.local):
+        return
+    if build.index != leader.index or (build.index != PYPI and build.variant != leader.variant):
+        message = f"{describe(build)} and {describe(leader)} come from different indexes"
+        yield Finding(Cause.EXCLUDED, "error", message, "Use one variant for both.", "", (build.name, leader.name))
+
+
 def _as_limit(finding: Finding) -> Finding:
     """An optional package that cannot use the hardware limits the stack without breaking it."""
     if finding.is_unknown:
@@ -114,11 +181,11 @@ def _as_limit(finding: Finding) -> Finding:
     return finding
 
 
-def _as_bystander(finding: Finding) -> Finding:
+def _as_stray(finding: Finding) -> Finding:
     """In an environment that exists, a stray version of an ordinary package is for `pip check` to fail on."""
     return finding._replace(severity="warning") if finding.cause is Cause.PACKAGE_VERSION_CONFLICT else finding
 
 
 def judge(stack: Stack, target: Target, matrix: Matrix) -> list[Finding]:
-    """Every finding, errors first."""
+    """Return every finding, errors first."""
     return Judge(target, matrix, stack.requested).stack(stack)

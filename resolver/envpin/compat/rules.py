@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cache
 
 from envpin.compat.context import Context, needs_flag, unknown
 from envpin.matrix.package import Rule
 from envpin.matrix.rows import Row, fits_any, words
-from envpin.model import Build, Finding, Gpu, PartialVersion
+from envpin.model import VERSION_FIELDS, Build, Finding, Gpu, PartialVersion
 from envpin.model.requirements import parse_stored
 from envpin.model.spans import in_range, within
 
 _GPU_KEYS = ("gpu", "vendor", "gfx")
-_FLAGS = ("driver", "python", "glibc", "nvcc", "gcc", "clang", "msvc", "platform")
+_FLAGS = (*(field for field in VERSION_FIELDS if field != "cuda"), "platform")
+"""The keys that speak of a field of the target. In a rule, `cuda` is the build's."""
 
 
 def _among(patterns: str, *values: str | None) -> bool:
@@ -23,6 +25,11 @@ def _in_range(value: PartialVersion | None, span: str) -> bool | None:
     return None if value is None else in_range(value, span)
 
 
+@cache
+def _span(requirement: str) -> str:
+    return str(parse_stored(requirement).specifier)
+
+
 class _Subject:
     """A build on one GPU, maybe beside another build. A condition that does not speak of it gives `silent`."""
 
@@ -31,6 +38,16 @@ class _Subject:
 
     def answers(self, conditions: Row, silent: bool) -> dict[str, bool | None]:
         return {key: self._answer(key, wanted, silent) for key, wanted in conditions.items()}
+
+    def escapes(self, rule: Rule, open_keys: Collection[str] = ()) -> bool:
+        """Return whether a rule surely does not apply or is surely met, whatever holds for the `open_keys` keys."""
+        for key, wanted in rule.when.items():
+            if key not in open_keys and self._answer(key, wanted, False) is False:
+                return True
+        for key, wanted in rule.needs.items():
+            if key in open_keys or not self._answer(key, wanted, True):
+                return False
+        return bool(rule.needs)
 
     def _answer(self, key: str, wanted: str, silent: bool) -> bool | None:
         build, other, target = self.build, self.other, self.context.target
@@ -47,7 +64,7 @@ class _Subject:
         if subject is None:
             return silent
         if key == "package":
-            return parse_stored(wanted).specifier.contains(subject.version, prereleases=True)
+            return within(subject.version, _span(wanted))
         if key.endswith("variant"):
             return _among(wanted, subject.variant)
         if subject.cuda is None or (wanted == "same" and build.cuda is None):
@@ -76,9 +93,9 @@ class _Subject:
 
 
 def _apply(rule: Rule, subject: _Subject) -> Finding | None:
-    when, needs = subject.answers(rule.when, silent=False), subject.answers(rule.needs, silent=True)
-    if False in when.values() or (needs and all(needs.values())):
+    if subject.escapes(rule):
         return None
+    when, needs = subject.answers(rule.when, silent=False), subject.answers(rule.needs, silent=True)
     builds = (subject.build, subject.other) if subject.other else (subject.build,)
     about = " with ".join(map(str, builds))
     if subject.gpu and any(key in _GPU_KEYS for key in (*when, *needs)):
@@ -87,10 +104,7 @@ def _apply(rule: Rule, subject: _Subject) -> Finding | None:
     if False not in needs.values():
         unanswered += [key for key, answer in needs.items() if answer is None]
     if not unanswered:
-        severity = "warning" if rule.build and rule.severity == "error" else rule.severity
-        names = tuple(build.name for build in builds)
-        message = f"{about}: {rule.message}"
-        return Finding(rule.cause, severity, message, rule.fix, rule.source, names, avoided=rule.build or rule.pull)
+        return _breach(rule, about, tuple(build.name for build in builds))
     if rule.severity != "error":
         return None
     message, field = f"{about} may fail: {rule.message}", "gpu" if unanswered[0] in _GPU_KEYS else unanswered[0]
@@ -99,16 +113,41 @@ def _apply(rule: Rule, subject: _Subject) -> Finding | None:
     return unknown(message, rule.fix, *builds)
 
 
-def _findings(build: Build, other: Build | None, context: Context) -> Iterator[tuple[Rule, Finding]]:
-    for rule in context.package(build).rules_on.get(other.name if other else "", ()):
-        if within(build.version, rule.versions):
+def _breach(rule: Rule, about: str, names: tuple[str, ...]) -> Finding:
+    severity = "warning" if rule.build and rule.severity == "error" else rule.severity
+    message = f"{about}: {rule.message}"
+    return Finding(rule.cause, severity, message, rule.fix, rule.source, names, avoided=rule.build or rule.pull)
+
+
+def _live_rules(build: Build, peer: str, context: Context) -> list[Rule]:
+    """Return the build's rules about a peer, less those that the target alone settles for the whole package."""
+    if (live := context.live_rules.get((build, peer))) is None:
+        if (build.name, peer) not in context.live_rules:
+            subjects = [_Subject(build, None, gpu, context) for gpu in context.target.gpus or (None,)]
+            settled = {*_GPU_KEYS, *_FLAGS} - (set() if context.target.python else {"python"})
+            context.live_rules[build.name, peer] = [
+                rule
+                for rule in context.package(build).rules_on.get(peer, ())
+                if not all(subject.escapes(rule, {*rule.when, *rule.needs} - settled) for subject in subjects)
+            ]
+        of_package = context.live_rules[build.name, peer]
+        live = context.live_rules[build, peer] = [rule for rule in of_package if within(build.version, rule.versions)]
+    return live
+
+
+def _findings(
+    build: Build, other: Build | None, context: Context, compiling: bool | None = None
+) -> Iterator[tuple[Rule, Finding]]:
+    """Yield each rule that applies, with its finding. `compiling` keeps only the rules whose `build` key is that."""
+    for rule in _live_rules(build, other.name if other else "", context):
+        if compiling in (None, rule.build):
             for gpu in context.target.gpus or (None,):
                 if finding := _apply(rule, _Subject(build, other, gpu, context)):
                     yield rule, finding
 
 
 def check_build(build: Build, context: Context) -> Iterator[Finding]:
-    return (finding for rule, finding in _findings(build, None, context) if not rule.build)
+    return (finding for _, finding in _findings(build, None, context, compiling=False))
 
 
 def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
@@ -116,14 +155,20 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
 
 
 def when_compiling(build: Build, other: Build | None, context: Context) -> Iterator[Finding]:
-    """The findings of the rules that bite once something is compiled, at their full severity."""
-    for rule, finding in _findings(build, other, context):
-        if rule.build:
-            yield finding if finding.is_unknown else finding._replace(severity=rule.severity, avoided=False)
+    """Yield the findings of the rules that bite once something is compiled, at their full severity."""
+    for rule, finding in _findings(build, other, context, compiling=True):
+        yield finding if finding.is_unknown else finding._replace(severity=rule.severity, avoided=False)
+
+
+def ranges(build: Build, peer: str, context: Context) -> Iterator[tuple[str, Finding]]:
+    """Yield each range that a rule sets for a peer whatever the target, and the kind of finding for a breach."""
+    for rule in _live_rules(build, peer, context):
+        if not rule.when and "package" in rule.needs:
+            yield _span(rule.needs["package"]), _breach(rule, build.name, (build.name, peer))
 
 
 def demands(build: Build, key: str, context: Context) -> Iterator[Rule]:
-    """The rules that bind a key of `needs` whenever this build is on this target."""
+    """Yield the rules that bind a key of `needs` whenever this build is on this target."""
     for rule in context.package(build).rules:
         binding = key in rule.needs and (rule.severity == "error" or rule.pull)
         if binding and "package" not in rule.when and within(build.version, rule.versions):

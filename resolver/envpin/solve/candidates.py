@@ -18,6 +18,7 @@ from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Cause, Finding, Level, Target
 from envpin.model.finding import errors_in
 from envpin.model.requirements import applies, exact_pin, name_of
+from envpin.model.spans import parse_specifier, within
 from envpin.solve.options import Options
 from envpin.solve.order import best_first, members, package_order, reachable
 
@@ -25,10 +26,17 @@ _judge = lru_cache(maxsize=32)(Judge)
 """One request is searched several times on the same target, and a judge remembers what it has found."""
 
 
-def _admits(specifier: SpecifierSet, release: Version) -> bool:
-    """Whether some build of a release may satisfy a specifier, which can name a local tag."""
+@lru_cache(maxsize=4096)
+def admitted(package: Package, span: str) -> list[Version]:
+    """Return the releases of which some build may be within a range. A plain package's pin need not be listed."""
+    specifier = parse_specifier(span)
     pin = exact_pin(specifier)
-    return release == Version(pin.public) if pin and pin.local else specifier.contains(release, prereleases=True)
+    if pin and pin.local:
+        releases = [release for release in package.versions if release == Version(pin.public)]
+    else:
+        releases = list(specifier.filter(package.versions, prereleases=True))
+    unlisted = pin and package.kind == "plain" and pin not in package.versions and specifier.contains(pin)
+    return [*releases, pin] if pin and unlisted else releases
 
 
 class Candidates:
@@ -53,9 +61,10 @@ class Candidates:
         for constraint in filter(self._applies, options.constraints):
             name = name_of(constraint.name)
             self.specifiers[name] = self.specifiers.get(name, SpecifierSet()) & constraint.specifier
-        self.judge = _judge(
-            target, matrix, frozenset(member.name for name in asked for member in members(name, matrix))
-        )
+        self.asked_for = frozenset(member.name for name in asked for member in members(name, matrix))
+        """The packages that can stand for the requested names."""
+        # Being asked for matters to the judge only for optional packages, so most requests can share one.
+        self.judge = _judge(target, matrix, frozenset(filter(matrix.is_optional, self.asked_for)))
         self.context = self.judge.context
         self._wanted: dict[tuple[Build, str], bool] = {}
 
@@ -73,20 +82,13 @@ class Candidates:
 
     def _lists(self, package: Package, specifier: SpecifierSet) -> bool:
         last_day = (self.options.as_of or date.max).isoformat()
+        releases = admitted(package, str(specifier))
         return any(
-            _admits(specifier, release) and any(row.get("uploaded", "") <= last_day for row in rows)
-            for release, rows in package.versions.items()
+            row.get("uploaded", "") <= last_day for release in releases for row in package.versions.get(release, ())
         )
 
     @cached_property
-    def _reachable(self) -> dict[str, set[str]]:
-        left_alone = {name_of(requirement.name) for requirement in self.passed_over} - set(self.requested)
-        return {
-            name: others for name, others in reachable(self.requested, self.matrix).items() if name not in left_alone
-        }
-
-    @cached_property
-    def _bystanders(self) -> list[Build]:
+    def _unlisted_pins(self) -> list[Build]:
         """Exact pins on packages that the matrix lacks, which its rules may still name."""
         stated = (*self.passed_over, *filter(self._applies, self.options.constraints))
         pins = ((name_of(each.name), exact_pin(each.specifier)) for each in stated)
@@ -94,45 +96,46 @@ class Candidates:
 
     @cached_property
     def order(self) -> list[str]:
-        return package_order(self.requested, list(self._reachable), self.matrix)
+        """The packages that the request can reach, in the order in which they get their newest release."""
+        left_alone = {name_of(requirement.name) for requirement in self.passed_over} - set(self.requested)
+        return package_order(
+            self.requested,
+            [name for name in reachable(self.requested, self.matrix) if name not in left_alone],
+            self.matrix,
+        )
 
     def releases(self, name: str) -> Iterator[list[Build]]:
-        """The builds of each release that the request admits, best first, before any is judged."""
-        specifier = self.specifiers.get(name, SpecifierSet())
+        """Yield the builds of each release that the request admits, best first, before any is judged."""
+        span = str(self.specifiers.get(name, ""))
         for package in members(name, self.matrix):
-            for release in package.versions:
-                if not specifier or _admits(specifier, release):
-                    builds = self.builds_of(package, release)
-                    yield [build for build in builds if specifier.contains(build.version, prereleases=True)]
-            pin = exact_pin(specifier)
-            if pin and package.kind == "plain" and pin not in package.versions and specifier.contains(pin):
-                yield [package.unread(pin)]
+            for release in admitted(package, span):
+                yield [build for build in self.builds_of(package, release) if within(build.version, span)]
 
     def builds_of(self, package: Package, release: Version) -> list[Build]:
+        """Return a release's builds, best first. On NVIDIA GPUs, those with a GPU extra replace the bare ones."""
+        if release not in package.versions:
+            return [package.unread(release)]
         builds = package.builds_of(release, self.target.wheel_platform)
         with_extra = [build for build in builds if build.extra]
         if with_extra and self.context.uses_nvidia():
-            asked = {
-                name_of(extra)
-                for each in self.requirements
-                if name_of(each.name) == package.name
-                for extra in each.extras
-            }
-            named = asked.intersection(package.gpu_extras)
+            named = self._extras(package.name).intersection(package.gpu_extras)
             builds = [build for build in with_extra if not named or build.extra in named]
-        else:
+        elif with_extra:
             builds = [build for build in builds if not build.extra]
-        return best_first(builds, self.context)
+        return best_first(builds, self.context) if len(builds) > 1 else builds
+
+    def _extras(self, name: str) -> frozenset[str]:
+        own = (requirement for requirement in self.requirements if name_of(requirement.name) == name)
+        return frozenset(name_of(extra) for requirement in own for extra in requirement.extras)
 
     def exclusion(self, build: Build) -> Finding | None:
         """Why the options rule a build out, though it might work."""
         options, cuda, kind = self.options, self.target.cuda, self.context.package(build).kind
-        pinned = exact_pin(self.specifiers.get(build.name, SpecifierSet())) is not None
         if options.pypi_only and build.index != PYPI and build.platform != "source":
             reason, fix = "is not on PyPI", "Leave out --pypi-only."
         elif options.as_of and build.uploaded > options.as_of.isoformat():
             reason, fix = f"was uploaded on {build.uploaded}, after {options.as_of}", "Give a later --as-of."
-        elif build.yanked and not pinned:
+        elif build.yanked and not exact_pin(self.specifiers.get(build.name, SpecifierSet())):
             reason, fix = "was yanked", ""
         elif not build.confirmed and kind != "plain":
             reason, fix = (
@@ -149,14 +152,15 @@ class Candidates:
             return None
         return Finding(Cause.EXCLUDED, "error", f"{describe(build)} {reason}", fix, build.origin, (build.name,))
 
-    def doubts(self, build: Build) -> list[Finding]:
+    def unknowns(self, build: Build) -> list[Finding]:
         """What is unknown about the build itself, which no flag would settle."""
         return [finding for finding in self.judge.check_build(build) if finding.is_unknown and not finding.missing]
 
     def may_choose(self, name: str, version: str) -> bool:
         """Whether a build with exactly this version has no fault of its own."""
         package, wanted = self.matrix.package(name), Version(version)
-        builds = self.builds_of(package, Version(wanted.public)) if package else []
+        release = Version(wanted.public)
+        builds = self.builds_of(package, release) if package and release in package.versions else []
         return not builds or any(
             build.version == wanted and not self.exclusion(build) and not errors_in(self.judge.check_build(build))
             for build in builds

@@ -62,27 +62,37 @@ class Request:
             return self.newest()
         return self._proven() or (None if must_be_proven else self.newest())
 
+    def any_stack(self, like: Stack | None = None) -> Stack | None:
+        """Return some stack that has no error under some Python, whatever its evidence. `like` is tried first."""
+        pythons = self.pythons
+        if len(pythons) > 1:
+            # One search with Python left open refutes most impossible requests, and else shows which Python to try.
+            like = self.problem().any_stack(like)
+            pythons = _best_served(pythons, like.builds) if like else ()
+        return next(filter(None, (self.on(python=python).problem().any_stack(like) for python in pythons)), None)
+
     def newest(self) -> Answer | None:
         """The newest stack without errors, under the first Python that allows it."""
         first, *others = self.pythons
         problem = self.on(python=first).problem()
-        stack = problem.solve_at_newest() if others else problem.solve()
-        if stack or not others:
-            return self._answer(stack, first) if stack else None
+        if not others:
+            return self._answer(found.stack, first) if (found := problem.solve()) else None
+        if stack := problem.solve_at_newest():
+            return self._answer(stack, first)
         # With Python left open, the search finds how good the stack can be under any of them.
-        open_ = self.problem()
-        ideal = open_.solve()
+        ideal = self.problem().solve()
         if ideal is None:
             return None
-        asked = [build for build in ideal.builds if build.name in ideal.requested]
-        leads = [build for build in ideal.builds if build in asked or problem.context.package(build).kind != "plain"]
+        asked = [build for build in ideal.stack.builds if build.name in ideal.stack.requested]
+        leads = [
+            build for build in ideal.stack.builds if build in asked or problem.context.package(build).kind != "plain"
+        ]
         fallback = None
-        for python in sorted(self.pythons, key=lambda python: sum(not build.serves(python) for build in leads)):
-            attempt = problem if python == first else self.on(python=python).problem()
-            found = attempt.solve()
-            if found and attempt.concessions <= open_.concessions and all(_same_release(it, found) for it in asked):
-                return self._answer(found, python)
-            fallback = fallback or (self._answer(found, python) if found else None)
+        for python in _best_served(self.pythons, leads):
+            found = self.on(python=python).problem().solve(ideal.tier)
+            if found and found.tier <= ideal.tier and all(_same_release(build, found.stack) for build in asked):
+                return self._answer(found.stack, python)
+            fallback = fallback or (self._answer(found.stack, python) if found else None)
             if fallback and not all(build.serves(python) for build in leads):
                 break
         return fallback
@@ -95,8 +105,8 @@ class Request:
         wanted = max(self.options.min_evidence, Level.BUILT)
         for python, pins in islice(self._recorded(wanted), MAX_PROVEN_SETS):
             held = replace(self.options, constraints=(*self.options.constraints, *pins))
-            stack = replace(self.on(python=python), options=held).problem().solve()
-            if stack and (answer := self._answer(stack, python)).evidence >= wanted:
+            found = replace(self.on(python=python), options=held).problem().solve()
+            if found and (answer := self._answer(found.stack, python)).evidence >= wanted:
                 return answer
         return None
 
@@ -115,6 +125,24 @@ class Request:
             python = next((python for python in self.pythons if python.agrees(recorded.python)), None)
             if python and recorded.level >= level:
                 yield python, [parse_stored(f"{name}=={version}") for name, version in recorded.packages.items()]
+
+
+class Trials:
+    """Tells whether requests that differ little have answers. Each search starts from the last stack found."""
+
+    def __init__(self) -> None:
+        self._last: Stack | None = None
+
+    def is_possible(self, request: Request) -> bool:
+        if request.options.min_evidence >= Level.BUILT:
+            return request.answer() is not None
+        stack = request.any_stack(self._last)
+        self._last = stack or self._last
+        return stack is not None
+
+
+def _best_served(pythons: Sequence[PartialVersion], builds: Sequence[Build]) -> list[PartialVersion]:
+    return sorted(pythons, key=lambda python: sum(not build.serves(python) for build in builds))
 
 
 def _same_release(build: Build, stack: Stack) -> bool:

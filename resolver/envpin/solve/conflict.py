@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -12,11 +13,13 @@ from packaging.version import Version
 from envpin.model import Alternative, Cause, Finding, Gpu, Level, PartialVersion
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of
-from envpin.solve.choose import Answer, Request
+from envpin.solve.choose import Answer, Request, Trials
 from envpin.solve.options import Options
 from envpin.solve.order import members
-from envpin.solve.problem import Problem
+from envpin.solve.problem import ERRORS_ONLY, Problem
 from envpin.solve.reasons import obstacle, relevant
+from envpin.solve.search import GaveUp
+from envpin.solve.smallest_change import ChangeSearch
 
 MAX_REASONS = 4
 MAX_NEIGHBOURS = 40
@@ -62,10 +65,10 @@ def _neighbours(name: str, value: PartialVersion, request: Request) -> list[Part
     elif name in ("cuda", "nvcc"):
         known = [toolkit.cuda for toolkit in cuda.toolkits]
     else:
-        free = request.on(**{name: None}).answer()
+        free = request.on(glibc=None).answer() if name == "glibc" else None
         limits = [getattr(toolkit, name) for toolkit in cuda.toolkits] if name != "glibc" else []
         known = [PartialVersion.parse(str(limit)) for limit in limits if limit]
-        known += [build.glibc for build in free.stack.builds if build.glibc] if free and name == "glibc" else []
+        known += [build.glibc for build in free.stack.builds if build.glibc] if free else []
     ranked = sorted({value, *known})
     nearest = sorted(ranked, key=lambda other: (abs(ranked.index(other) - ranked.index(value)), other < value))
     # A driver's branch stands in for a later release of that branch.
@@ -93,7 +96,7 @@ def _requirement(requirement: Requirement) -> _Fact:
 
     def changes(request: Request) -> Iterator[_Change]:
         name = name_of(requirement.name)
-        if requirement.specifier and swapped(request, Requirement(name)).answer():
+        if requirement.specifier and swapped(request, Requirement(name)).any_stack():
             for release in _releases_around(requirement, request):
                 yield f"{name} {release} in place of {requirement}", swapped(request, Requirement(f"{name}=={release}"))
             yield f"{name} in place of {requirement}", swapped(request, Requirement(name))
@@ -138,22 +141,35 @@ def _facts(request: Request) -> list[_Fact]:
 
 
 def explain_conflict(request: Request) -> tuple[list[Finding], list[Alternative]]:
-    """Drop each fact that the conflict survives without; then find the nearest value of each that remains."""
-    core, needed = request, []
-    for fact in _facts(request):
-        without = fact.drop(core)
-        if without.answer():
-            needed.append(fact)
-        else:
-            core = without
-    helps = [found for fact in needed if (found := _first_help(fact, request, core))]
+    """Return the fewest facts that conflict, and the nearest value of each that would help."""
+    search = ChangeSearch("the smallest change", "Leave out some packages or flags to narrow the conflict.")
+    try:
+        return _explain(request, search)
+    except GaveUp as error:
+        return [*conflict_reasons(request), Finding(Cause.NOT_JUDGED, "warning", error.message, error.hint)], []
+
+
+def _explain(request: Request, search: ChangeSearch) -> tuple[list[Finding], list[Alternative]]:
+    every, is_possible = _facts(request), Trials().is_possible
+
+    def only(kept: list[_Fact]) -> Request:
+        return reduce(lambda rest, fact: fact.drop(rest), (fact for fact in every if fact not in kept), request)
+
+    def first_help(fact: _Fact, within: Request) -> tuple[str, Answer] | None:
+        """Return the smallest change to one fact that makes a request possible, with the answer that it allows."""
+        changes = fact.changes(within) if is_possible(fact.drop(within)) else ()
+        for change, changed in search.passing(changes, lambda change: is_possible(change[1])):
+            if answer := changed.answer():
+                return change, answer
+        return None
+
+    needed = search.minimal(every, lambda kept: not is_possible(only(kept)))
+    core = only(needed)
+    helps = [found for fact in needed if (found := first_help(fact, request))]
     if not helps:
         # The request holds more than one conflict, so no single change is enough for the whole.
-        helps = [
-            (f"{found[0]} (not enough by itself)", found[1])
-            for fact in needed
-            if (found := _first_help(fact, core, core))
-        ]
+        partial = filter(None, (first_help(fact, core) for fact in needed))
+        helps = [(f"{change} (not enough by itself)", answer) for change, answer in partial]
     reasons = conflict_reasons(core)
     facts = [fact.text for fact in reversed(needed)]
     listed = " and ".join(filter(None, (", ".join(facts[:-1]), *facts[-1:])))
@@ -171,32 +187,23 @@ def _headline(answer: Answer) -> str:
     return " with ".join(str(build) for build in answer.stack.builds if build.name in answer.stack.requested)
 
 
-def _first_help(fact: _Fact, request: Request, core: Request) -> tuple[str, Answer] | None:
-    """A change must first mend the conflict itself, which is far quicker to try than the whole request."""
-    in_core = dict(fact.changes(core))
-    for change, changed in fact.changes(request):
-        if (change not in in_core or in_core[change].answer()) and (answer := changed.answer()):
-            return change, answer
-    return None
-
-
 def conflict_reasons(request: Request) -> list[Finding]:
     """The judge's findings that prove the conflict, one for each kind of obstacle."""
-    problem = request.problem()
+    problem = request.problem().in_tier(ERRORS_ONLY)
     if machine := errors_in(problem.judge.machine()):
         return machine
-    if problem.solve() and request.options.min_evidence >= Level.BUILT:
+    possible = problem.any_stack() is not None
+    if possible and request.options.min_evidence >= Level.BUILT:
         message = f"no set for this request has a record at level {request.options.min_evidence} on this target"
         return [
             Finding(Cause.EVIDENCE, "error", message, "Lower --min-evidence, or prove one with `envpin matrix run`.")
         ]
-    if not request.target.python and problem.solve():
-        problem = request.on(python=request.pythons[0]).problem()
-        problem.solve()
+    if possible and not request.target.python:
+        problem = request.on(python=request.pythons[0]).problem().in_tier(ERRORS_ONLY)
     for name in sorted(problem.requested, key=lambda name: (any(problem.domain(name)), problem.order.index(name))):
         if reasons := _every_release_fails(name, problem):
             return reasons
-    reasons = [finding._replace(severity="error") for finding in problem.rejections.values()][:MAX_REASONS]
+    reasons = [finding._replace(severity="error") for finding in problem.rejections()][:MAX_REASONS]
     message = f"no releases of {', '.join(problem.requested)} fit together"
     return reasons or [Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", message, packages=tuple(problem.requested))]
 

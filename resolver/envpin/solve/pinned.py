@@ -21,7 +21,7 @@ from envpin.model.requirements import applies, name_of
 from envpin.solve import notes
 from envpin.solve.matching import matching_builds
 from envpin.solve.order import best_first, display_order, members
-from envpin.solve.search import Search
+from envpin.solve.search import BuildSearch
 
 MAX_READINGS = 200
 """How many whole readings are judged one by one; with more, the verdict is left open."""
@@ -56,6 +56,17 @@ class Pinned:
         if not complete:
             self._imply()
         self.listed = by_name.keys() | self.domains.keys()
+        self._drop_unconcerned()
+
+    def _drop_unconcerned(self) -> None:
+        """Forget the pins that nothing can object to, so that the pairs to judge do not grow with a file's length."""
+        speakers = [build for builds in self.domains.values() for build in builds if self._speaks(build)]
+        named = {name for build in speakers for name in (build.name, *self.judge.peers(build))}
+        self.domains = {
+            name: builds
+            for name, builds in self.domains.items()
+            if builds[0].name in named or self.matrix.named_in("nvidia_libraries", name)
+        }
 
     def _applying(self, pins: Sequence[Requirement]) -> dict[str, list[Requirement]]:
         pythons = [self.target.python] if self.target.python else self.matrix.pythons
@@ -163,7 +174,7 @@ class Pinned:
             if len(builds) > 1
         }
         order = sorted(loose, key=lambda name: len(loose[name]))
-        chosen = Search(order, loose.__getitem__, self._fit, order).run()
+        chosen = BuildSearch(order, loose.__getitem__, self._fit, order).best()
         return None if chosen is None else [*settled, *chosen.values()]
 
     def may_escape(self, builds: Sequence[Build], errors: Sequence[Finding]) -> bool:

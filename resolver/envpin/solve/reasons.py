@@ -25,35 +25,43 @@ def relevant(builds: Sequence[Build], problem: Problem) -> list[Build]:
 
 
 def obstacle(build: Build, problem: Problem, depth: int = 2) -> Finding | None:
-    """A build's own fault, or why some package that must stand beside it has no build that can."""
+    """Return a build's own fault, or why some package that must stand beside it has no build that can."""
     if fault := problem.fault(build):
         return fault
-    for name in problem.order if depth else ():
-        if build.name in (member.name for member in members(name, problem.matrix)):
-            continue
-        needed = name in problem.requested or problem.wants(build, name)
-        if needed and (found := _no_partner(build, name, problem, depth)):
+    for name in _partners(build, problem) if depth else ():
+        if not _has_partner(build, name, problem, depth) and (found := _no_partner(build, name, problem, depth)):
             return found
     return None
 
 
+def _partners(build: Build, problem: Problem) -> Iterator[str]:
+    for name in problem.order:
+        needed = name in problem.requested or problem.wants(build, name)
+        if needed and all(member.name != build.name for member in members(name, problem.matrix)):
+            yield name
+
+
+def _has_partner(build: Build, name: str, problem: Problem, depth: int) -> bool:
+    return any(
+        problem.fits(build, other)
+        and (depth == 1 or all(_has_partner(other, third, problem, depth - 1) for third in _partners(other, problem)))
+        for other in problem.domain(name)
+    )
+
+
 def _no_partner(build: Build, name: str, problem: Problem, depth: int) -> Finding | None:
-    clashes, blocked = [], []
-    for builds in problem.releases(name):
-        for other in relevant(builds, problem):
-            if clash := problem.clash(build, other):
-                clashes.append((problem.fault(other) is not None, clash))
-            elif found := obstacle(other, problem, depth - 1):
-                blocked.append(found)
-            else:
-                return None
+    others = [other for builds in problem.releases(name) for other in relevant(builds, problem)]
+    clashing = [other for other in others if not problem.fits(build, other)]
+    usable = next((other for other in clashing if not problem.fault(other)), None)
     needs = problem.context.required(build, name)
     # An ancient release that merely has no quarrel with the build explains less than a usable one that has.
-    if blocked and (needs or all(unusable for unusable, _ in clashes)):
-        goes_with = f"requires {name}{needs[0].specifier}" if needs else f"needs a {name} that fits it"
-        packages = (build.name, *blocked[0].packages)
-        return blocked[0]._replace(message=f"{build} {goes_with}, and {blocked[0].message}", packages=packages)
-    return min(clashes, key=lambda pair: pair[0])[1] if clashes else None
+    if needs or not usable:
+        obstacles = (obstacle(other, problem, depth - 1) for other in others if problem.fits(build, other))
+        if blocked := next(filter(None, obstacles), None):
+            goes_with = f"requires {name}{needs[0].specifier}" if needs else f"needs a {name} that fits it"
+            message, packages = f"{build} {goes_with}, and {blocked.message}", (build.name, *blocked.packages)
+            return blocked._replace(message=message, packages=packages)
+    return problem.clash(build, usable or clashing[0]) if clashing else None
 
 
 def why_not_newer(stack: Stack, problem: Problem) -> Iterator[Finding]:
@@ -91,14 +99,9 @@ def _why_not(chosen: Build, release: Version, stack: Stack, problem: Problem) ->
         return Finding(Cause.NO_SUCH_BUILD, "note", "the matrix has no build of it for this kind of GPU")
     build = next((build for build in builds if not problem.fault(build)), builds[0])
     others = [other for other in stack.builds if other is not chosen]
-    doubts = iter(problem.doubts(build))
+    unknowns = iter(problem.unknowns(build))
     clashes = (clash for other in others if (clash := problem.clash(build, other)))
-    whole = (
-        finding
-        for packages, finding in list(problem.rejections.items())
-        if len(packages) != 2 and build.name in packages
-    )
     ahead = problem.order[: problem.order.index(chosen.name)] if chosen.name in problem.order else []
     outranked = (clash for other in others if other.name in ahead and (clash := problem.clash(build, other)))
     first = problem.fault(build) or next(outranked, None) or obstacle(build, problem)
-    return first or next(chain(doubts, clashes, whole), None)
+    return first or next(chain(unknowns, clashes), None)
