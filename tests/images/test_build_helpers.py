@@ -9,6 +9,7 @@ import pytest
 
 from envpin.images.faults import BuildFailed, build_fault
 from envpin.images.settings import as_build_arguments, machine_settings
+from envpin.matrix.store import Matrix
 from envpin.util.errors import OutsideError
 from envpin.util.paths import bundled
 
@@ -26,7 +27,7 @@ def machine(monkeypatch, write):
 
 
 def test_a_build_gets_only_the_logins_that_it_needs(machine):
-    settings = machine_settings("tool @ git+https://git.example/tool@abc")
+    settings = machine_settings("tool @ git+https://git.example/tool@abc", Matrix.load())
     assert settings["index"] == "https://index.example/simple"
     assert settings["netrc"].splitlines() == [
         "machine git.example login bot password s3cret",
@@ -37,14 +38,14 @@ def test_a_build_gets_only_the_logins_that_it_needs(machine):
 
 def test_an_authority_that_was_appended_to_certifi_is_not_taken_for_a_public_one(machine, monkeypatch):
     monkeypatch.setattr(certifi, "where", lambda: os.environ["SSL_CERT_FILE"])
-    assert OWN_AUTHORITY in machine_settings("six==1.0")["ca"]
+    assert OWN_AUTHORITY in machine_settings("six==1.0", Matrix.load())["ca"]
 
 
 def test_settings_reach_the_command_and_are_gone_afterwards(machine):
     show = "import os; e = os.environ; print(e['HOME'], e['UV_DEFAULT_INDEX'], e.get('ftp_proxy'), sep='|')"
     show += "; print(open(e['HOME'] + '/.netrc').read(), open(e['SSL_CERT_FILE']).read())"
     command = [sys.executable, bundled("images") / "templates/with_index.py", sys.executable, "-c", show]
-    variables = {**os.environ, **as_build_arguments(machine_settings("six==1.0"))}
+    variables = {**os.environ, **as_build_arguments(machine_settings("six==1.0", Matrix.load()))}
     first, _, rest = subprocess.check_output(command, env=variables, text=True).partition("\n")
     home, index, carrier = first.split("|")
     assert (index, carrier) == ("https://index.example/simple", "None")

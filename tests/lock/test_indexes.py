@@ -222,3 +222,25 @@ def test_so_does_one_that_pypi_has_only_for_other_machines(world, tag, needs):
     world.index.add(wheel("own-compiler", "1.0"), "whl/cu118")
     world.index.add(wheel("own-compiler", "1.0", tag=tag))
     assert from_pytorch(world.lock("torch\n", driver="470").lock) == {"torch", "own-compiler"}
+
+
+def test_a_second_makers_index_is_a_row_of_data(world, tmp_path, monkeypatch, dead_url):
+    row = f'url = "{dead_url}/{{variant}}/simple"\nmirror_variable = "OURS"\ntagged = "ours"\nurl_pattern = "acme"'
+    build = 'versions = "1.0"\nplatform = "linux"\nindex = "acme"\nvariants = "cu121"\ncubin = "8.0"\nsource = "x"'
+    overlay = {
+        "matrix.toml": f"format = 1\n[indexes.acme]\n{row}",
+        "declared/ours.toml": f"format = 1\n[[build]]\n{build}",
+        "rules/ours.toml": 'format = 1\nkind = "framework"',
+    }
+    world.write(overlay, tmp_path / "overlay")
+    monkeypatch.setenv("ENVPIN_MATRIX", str(tmp_path / "overlay"))
+    for place in ("acme", "mirror"):
+        world.index.add(wheel("ours", "1.0+cu121", ["filelock"]), f"{place}/cu121/simple")
+        world.index.add(wheel("filelock", "9.0"), f"{place}/cu121/simple")
+    named = f"{world.index.url}/acme/cu121/simple"
+    result = world.lock(f"--extra-index-url {named}\nours\n")
+    assert (result.versions, result.lock.get("ours").index) == ({"ours": "1.0+cu121", "filelock": "3.16.0"}, named)
+    monkeypatch.setenv("OURS", f"{world.index.url}/mirror")
+    world.index.faults["/acme"] = 404, "text/plain", b""
+    assert world.sync().code == 0
+    assert "/mirror/" in world.lock(None, "--upgrade").lock.get("ours").index

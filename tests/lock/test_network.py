@@ -16,6 +16,7 @@ from envpin.index import http, settings
 from envpin.index.indexes import IndexSet
 from envpin.index.listing import read_page
 from envpin.index.model import Index
+from envpin.matrix.store import Matrix
 from lock import fake_index
 from lock.fake_index import sdist, wheel
 
@@ -89,7 +90,7 @@ def test_pips_certificates(commands, pip_conf, tls, certificates):
     assert codes(commands, "lock", "harvest", "update") == REFUSED
     pip_conf(f"cert = {certificates / 'ca.crt'}", f"client-cert = {certificates / 'client.pem'}")
     assert codes(commands) == WORKING
-    assert (certificates / "ca.crt").read_text() in machine_settings("six==1.0")["ca"]
+    assert (certificates / "ca.crt").read_text() in machine_settings("six==1.0", Matrix.load())["ca"]
 
 
 def test_pips_trusted_host(commands, pip_conf, tls):

@@ -36,7 +36,7 @@ def test_the_cache_follows_edits_and_survives_damage(cli, tmp_path, monkeypatch)
     assert cli(*command).code == 1
     write(tmp_path / "m", "builds/ops.toml", build=[wheel("1.0", cubin="8.0")])
     assert cli(*command).code == 0
-    for entry in (tmp_path / "cache/matrix").iterdir():
+    for entry in (tmp_path / "cache/parsed").iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert cli(*command).code == 0
     monkeypatch.setenv("ENVPIN_CACHE_DIR", str(tmp_path / "m/builds/ops.toml"))

@@ -186,7 +186,7 @@ def _over_http(index: Index) -> Index:
 def _label(index: Index, usual: Index, matrix: Matrix) -> str:
     """Return an index's name in the matrix, or else its URL. The user's default stands for PyPI, as a mirror does."""
     url = public_url(index.url)
-    for name in matrix.settings.get("indexes", {}):
-        if f"{url}/".startswith(public_url(matrix.index_url(name) or name) + "/"):
-            return str(name)
+    for name, maker in matrix.makers.items():
+        if f"{url}/".startswith(f"{public_url(maker.root)}/"):
+            return name
     return PYPI if url in (public_url(usual.url), public_url(PYPI_INDEX.url)) else conceal(url)

@@ -50,7 +50,7 @@ class BuildOptions:
     stage is tagged `envpin-tools:...`, so that it outlives the image and serves the next."""
 
 
-def _settings(directory: Path, progress: Progress) -> dict[str, str]:
+def _settings(directory: Path, matrix: Matrix, progress: Progress) -> dict[str, str]:
     """Return what this machine lends the build. A Dockerfile that is not ours gets no credentials."""
     requirements = "\n".join(read_text(path) for path in sorted((directory / SUPPORT).glob("*.txt")))
     if not requirements:
@@ -60,7 +60,7 @@ def _settings(directory: Path, progress: Progress) -> dict[str, str]:
         project = read_project(root, code=False) if root else None
     except InputError:
         project = None  # The context is complete without the project's files.
-    settings = machine_settings(requirements, project)
+    settings = machine_settings(requirements, matrix, project)
     lent = [f"the login for {host}" for host in re.findall(r"(?m)^machine (\S+)", settings.get("netrc", ""))]
     lent += [f"the value of {name}" for name in json.loads(settings.get("variables", "{}"))]
     if lent:
@@ -110,7 +110,7 @@ def build_image(
     tag_name(tag)
     dockerfile = rebased(read_text(directory / "Dockerfile"), options.base, options.cuda_base)
     with _archive(directory, dockerfile, progress) as context:
-        arguments = as_build_arguments(_settings(directory, progress))
+        arguments = as_build_arguments(_settings(directory, matrix, progress))
         platform, network = _foreign_platform(engine, directory), options.network or engine.default_network()
         _make_local_bases(engine, dockerfile, platform, matrix, progress)
         if options.buildkit or re.search(r"^RUN --mount=", dockerfile, re.MULTILINE):

@@ -18,6 +18,7 @@ import certifi
 from envpin.index.model import PYPI_INDEX, Index
 from envpin.index.settings import read_settings
 from envpin.index.urls import holds_token, public_url
+from envpin.matrix.store import Matrix
 from envpin.project.model import Project
 from envpin.util.errors import InputError
 from envpin.util.files import read_text
@@ -69,7 +70,7 @@ def _netrc(needed: set[str], indexes: Iterable[Index]) -> str:
     return "".join(f"machine {host} login {_word(user)} password {_word(secret)}\n" for host, user, secret in chosen)
 
 
-def machine_settings(requirements: str, project: Project | None = None) -> dict[str, str]:
+def machine_settings(requirements: str, matrix: Matrix, project: Project | None = None) -> dict[str, str]:
     """Return the secrets of a build that installs `requirements`. `project` may hold the credentials of its URLs."""
     machine = read_settings()
     default = machine.default_index
@@ -77,9 +78,9 @@ def machine_settings(requirements: str, project: Project | None = None) -> dict[
     urls = _URL.findall(expand(requirements, "the lock"))
     hosts = {urlsplit(url).hostname or "" for url in (default.url, *urls)}
     known = [*(Index(link.location) for link in project.links), *project.indexes] if project else []
-    known += [*machine.indexes, Index(os.environ.get("ENVPIN_PYTORCH_INDEX", "")), default]
+    known += [*machine.indexes, *(Index(maker.root) for maker in matrix.makers.values()), default]
     # netrc has one login for a host, and the last wins: that of an index which the lock uses.
-    known.sort(key=lambda index: bool(index.url) and any(url.startswith(f"{public_url(index.url)}/") for url in urls))
+    known.sort(key=lambda index: any(url.startswith(f"{public_url(index.url)}/") for url in urls))
     variables = {name: os.environ[name] for name in VARIABLE.findall(requirements)}
     settings = {
         "index": public_url(default.url) if own_index else "",

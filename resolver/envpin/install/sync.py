@@ -25,7 +25,6 @@ from envpin.matrix import build_tools
 from envpin.matrix.store import Matrix
 from envpin.model import Target
 from envpin.model.finding import as_error
-from envpin.project.torch_index import split_variant
 from envpin.util import toml_text
 from envpin.util.errors import EnvpinError, OutsideError
 from envpin.util.variables import destinations, expand
@@ -189,9 +188,7 @@ class _Installer:
         lock, settings, own = self.lock, self.uv.settings, packages[0].index
         default = self._default_index()
         if own:
-            shape, mirror = split_variant(own), os.environ.get("ENVPIN_PYTORCH_INDEX")
-            is_torch = shape and any(package.name == "torch" and package.index == own for package in lock.packages)
-            own = f"{mirror.rstrip('/')}/{shape.variant}" if mirror and shape and is_torch else own
+            own = self.matrix.makers.mirror_of(own, [package.name for package in lock.packages if package.index == own])
         entries = [index_entry(self.logins.index(own, "first"))] if own else []
         entries += [index_entry(self.logins.index(default, "default"))] if default else []
         entries += self.logins.for_files(package.files[0].url for package in packages if package.direct)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +16,10 @@ from envpin.lockfile.model import Change, File, Lock, LockedPackage
 from envpin.matrix import build_tools
 from envpin.matrix.targets import target_flags
 from envpin.model import PartialVersion, Stack
+from envpin.model.tags import oldest_glibc
 from envpin.project.model import Dependency, Link, Project
 from envpin.util.errors import EnvpinError
 from envpin.util.redact import conceal
-
-_LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
 def assemble(round_: Completed, changes: Sequence[Change], out: Path) -> Lock:
@@ -94,13 +92,6 @@ def _portable(package: LockedPackage, sources: Sources, out: Path) -> LockedPack
 
 
 def glibc_floor(packages: Iterable[LockedPackage]) -> tuple[PartialVersion, str] | None:
-    """The oldest glibc on which every package has a wheel, and the package that sets it."""
-    floors = [(min(minors), one.name) for one in packages if (minors := list(_glibc_minors(one.files)))]
-    return (PartialVersion.parse(f"2.{max(floors)[0]}"), max(floors)[1]) if floors and max(floors)[0] else None
-
-
-def _glibc_minors(files: Iterable[File]) -> Iterator[int]:
-    for file in files:
-        for tag in file.name.removesuffix(".whl").rpartition("-")[2].split("."):
-            modern = re.match(r"manylinux_2_(\d+)", tag)
-            yield int(modern[1]) if modern else _LEGACY_GLIBC.get(tag.partition("_")[0], 0)
+    """Return the oldest glibc on which every package has a wheel, and the package that sets it."""
+    floors = ((oldest_glibc(file.name for file in package.files), package.name) for package in packages)
+    return max(((glibc, name) for glibc, name in floors if glibc), default=None)

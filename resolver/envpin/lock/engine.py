@@ -24,7 +24,7 @@ from envpin.lockfile.model import Change, Lock, LockResult, merged
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity, errors_in
-from envpin.model.tags import cuda_of_variant, python_fits
+from envpin.model.tags import python_fits
 from envpin.project.inputs import Inputs
 from envpin.project.links import parse_link
 from envpin.project.model import Dependency, Project
@@ -81,7 +81,7 @@ def _kept(project: Project, old: Lock | None, upgrade: bool | Collection[str]) -
 
 
 def _authors_cuda(project: Project, sources: Sources, target: Target) -> PartialVersion | None:
-    cuda = (cuda_of_variant(sources.torch.variant) if sources.torch else "") or project.cuda
+    cuda = sources.named_cuda or project.cuda
     return PartialVersion.parse(cuda) if cuda and target.nvidia else None
 
 

@@ -20,11 +20,11 @@ from envpin.matrix import build_tools
 from envpin.model import Build, Cause, Finding, PartialVersion
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of, parse_requirement
+from envpin.model.tags import later_patches, python_fits
 from envpin.project.requirement import is_capped
 from envpin.util.errors import InputError
 from envpin.uv.errors import UvFailure
 
-_NEWEST_PATCH = 30
 _MOST_STEPS_BACK = 12
 
 
@@ -62,7 +62,7 @@ def later_python_patch(state: LockState, round_: Refused, context: LockContext) 
         return None
     minor, current = python.first(2), python.parts[2] if len(python.parts) > 2 else 0
     unmet = [wanted for wanted in round_.failure.pythons if f"{minor}.{current}" not in wanted]
-    for version in (f"{minor}.{patch}" for patch in range(current + 1, _NEWEST_PATCH)):
+    for version in later_patches(python):
         if any(version in wanted for wanted in unmet):
             patches = {**state.patches, minor: PartialVersion.parse(version)}
             return Retry(replace(state, patches=patches, refused=None), f"a package needs Python {version}")
@@ -121,7 +121,7 @@ def another_python(state: LockState, round_: Refused, context: LockContext) -> R
         served = context.uv.listing.offer(Requirement(f"{name}{asked[0]}")).pythons
         wanted += [SpecifierSet(f"=={python}.*") for python in served]
     others = [python for python in state.pythons if not python.agrees(round_.attempt.uv_request.python)]
-    fitting = tuple(python for python in others if any(f"{python}.{_NEWEST_PATCH}" in span for span in wanted))
+    fitting = tuple(python for python in others if any(python_fits(str(span), python) for span in wanted))
     return Retry(replace(state, pythons=fitting), f"a package needs Python {_listed(fitting)}") if fitting else None
 
 

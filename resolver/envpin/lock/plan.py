@@ -16,7 +16,6 @@ from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, PartialVersion, Stack, Target
 from envpin.model.finding import errors_in
 from envpin.project.requirement import exact_version
-from envpin.project.torch_index import TAGGED
 from envpin.solve.order import members
 
 ASSUMED_GLIBC = PartialVersion.parse("2.35")
@@ -41,7 +40,7 @@ def plan(asked: Sequence[Requirement], stack: Stack, target: Target, sources: So
     routes = {build.name: url for build in builds if not build.url and (url := sources.url_of(build))}
     for wanted in asked:
         tag = (exact_version(wanted) or "").partition("+")[2]
-        if wanted.name in TAGGED and tag and not stack.get(wanted.name) and (url := sources.torch_url(tag)):
+        if not stack.get(wanted.name) and (url := sources.tagged_url(wanted.name, tag)):
             routes[wanted.name] = url
     routes.update({name: url for name, url in sources.routes.items() if name in names})
     limits = bounds(stack, target, matrix)
@@ -85,7 +84,7 @@ def _pin(build: Build, sources: Sources) -> Requirement:
     if sources.matrix.package_of(build).kind == "plain":
         return Requirement(f"{build.name}<={build.version.public}")
     # `==2.1.2` would also take a 2.1.2+cpu that some other index has.
-    only_this = build.name in TAGGED and build.index == PYPI and bool(sources.others)
+    only_this = build.index == PYPI and sources.others and sources.matrix.makers.tagging(build.name)
     return Requirement(f"{build.name}{'===' if only_this else '=='}{build.version}")
 
 

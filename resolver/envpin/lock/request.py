@@ -20,7 +20,6 @@ from envpin.project.inputs import Inputs
 from envpin.project.model import Dependency, Link, Project
 from envpin.project.pins import link_requirement
 from envpin.project.requirement import exact_version, is_capped, with_specifier
-from envpin.project.torch_index import TAGGED
 from envpin.solve.choose import Request
 from envpin.solve.options import Options
 from envpin.solve.order import members
@@ -70,7 +69,9 @@ class LockRequest:
         if pin and "+" in pin:
             release = Version(Version(pin).public)
             builds = [build for package in packages for build in package.builds_of(release)]
-            return any(requirement.name in TAGGED or build.version == Version(pin) for build in builds)
+            return any(
+                self.matrix.makers.tagging(requirement.name) or build.version == Version(pin) for build in builds
+            )
         ranges = [requirement.specifier, *(one.specifier for one in self.learned if one.name == requirement.name)]
         releases = [release for package in packages for release in package.versions]
         return all(any(one.contains(release, prereleases=True) for release in releases) for one in ranges)
@@ -167,7 +168,8 @@ def drop_conda_strangers(inputs: Inputs, listing: Listing, relax: bool) -> None:
 
 def drop_foreign_tags(wish: LockRequest, listing: Listing) -> tuple[LockRequest, list[Change]]:
     """With its makers' index gone, the nearest thing to `2.1.0+pt113cu117` is PyPI's 2.1.0."""
-    tagged = [one for one in wish.requirements if "+" in (exact_version(one) or "") and one.name not in TAGGED]
+    tagged = [one for one in wish.requirements if "+" in (exact_version(one) or "")]
+    tagged = [one for one in tagged if not wish.matrix.makers.tagging(one.name)]
     tagged = [one for one in tagged if one not in wish.covered() and not listing.sources.others]
     changes = []
     for one, offer in zip(tagged, listing.offers(tagged), strict=True):

@@ -1,4 +1,4 @@
-"""Which index serves what. PyTorch's index is never a general one: it holds stale copies of PyPI's packages."""
+"""Which index serves what. A maker's index is never a general one: it may hold stale copies of PyPI's packages."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ from envpin.index.listing import IndexFile
 from envpin.index.model import Index
 from envpin.index.settings import IndexSettings
 from envpin.index.urls import holds_token, path_of, public_url, without_credentials
+from envpin.matrix.makers import MakerIndex, MakerUrl
 from envpin.matrix.store import Matrix
 from envpin.model import Build
 from envpin.model.spans import parse_version
+from envpin.model.tags import cuda_of_variant
 from envpin.project.model import Project
-from envpin.project.torch_index import TorchIndex, split_variant, torch_index
 from envpin.util.cache import cached
 from envpin.util.variables import expand
 
 T = TypeVar("T")
 _KEPT_SECONDS = 24 * 3600
-PYTORCH = "pytorch"
 
 
 @dataclass(kw_only=True)
@@ -40,27 +40,35 @@ class Sources(IndexSet):
     """Whether the project names the default index, and not the machine."""
     on_this_disk: list[Index] = field(default_factory=list)
     """The machine's own wheel directories: a last resort, since no other machine has them."""
-    torch: TorchIndex | None = None
-    """PyTorch's index as the project or the user names it."""
+    makers: dict[str, MakerUrl] = field(default_factory=dict)
+    """The makers' indexes that the project or the user names, by their names in the matrix."""
     routes: dict[str, str] = field(default_factory=dict)
     """Package -> the index that the project sends it to."""
 
+    @property
+    def named_cuda(self) -> str | None:
+        """The CUDA of the variant that the project or the user names an index for."""
+        return next(filter(None, (cuda_of_variant(named.variant) for named in self.makers.values())), None)
+
     def url_of(self, build: Build) -> str | None:
-        """The index that a build must come from; None for the default."""
-        if build.index == PYTORCH:
-            return self.torch_url(build.variant)
-        url = self.matrix.index_url(build.index)
+        """Return the index that a build must come from; None for the default."""
+        maker = self.matrix.makers.get(build.index)
+        url = self._maker_url(maker, build.variant) if maker else self.matrix.index_url(build.index)
         return url and expand(url, "the matrix")
 
-    def torch_url(self, variant: str) -> str | None:
+    def tagged_url(self, name: str, tag: str) -> str | None:
+        """Return the index for a package's build with a local tag, if a maker's index tags that package."""
+        maker = self.matrix.makers.tagging(name)
+        return self._maker_url(maker, tag) if maker and tag else None
+
+    def _maker_url(self, maker: MakerIndex, variant: str) -> str:
         """A mirror set for envpin beats the URL that the project names."""
-        stock = self.matrix.documents("matrix.toml")[0].get("indexes", {}).get(PYTORCH)
-        if self.torch and self.matrix.index_url(PYTORCH) == stock:
-            return f"{self.torch.base}/{variant}"
-        return self.matrix.index_url(PYTORCH, variant)
+        if maker.name in self.makers and not maker.is_mirrored:
+            maker = self.makers[maker.name].maker
+        return maker.url("" if maker.is_bare else variant)
 
     def on_disk(self, name: str) -> str | None:
-        """The first of this machine's directories that has a package."""
+        """Return the first of this machine's directories that has a package."""
         for index in self.on_this_disk:
             folder = path_of(index.url)
             entries = os.listdir(folder) if folder and folder.is_dir() else []
@@ -70,44 +78,42 @@ class Sources(IndexSet):
 
 
 def gather(project: Project, settings: IndexSettings, matrix: Matrix) -> Sources:
-    sources = Sources(settings=settings, matrix=matrix, no_index=project.no_index or settings.no_index)
-    routed = [Index(one.index, "explicit") for one in project.dependencies if one.index]
-    named = [*routed, *(index for index in project.indexes if index.role != "explicit")]
+    """Sort the indexes that the project and the machine name by what each may serve."""
+    routes = {dependency.name: dependency.index for dependency in project.dependencies if dependency.index}
+    named = [Index(dependency.index, "explicit") for dependency in project.dependencies if dependency.index]
+    named += [index for index in project.indexes if index.role != "explicit"]
     machine = [*filter(None, [settings.default]), *settings.indexes]
-    sources.declared = [*project.indexes, *machine]
-    torch = _torch_indexes([index.url for index in (*named, *machine)], sources)
-    sources.torch = min(torch.values(), key=lambda index: index.variant in ("", "cpu"), default=None)
-    sources.routes = {one.name: one.index for one in project.dependencies if one.index and one.index not in torch}
-    defaults = [index for index in (*reversed(named), *machine) if index.role == "default" and index.url not in torch]
-    sources.default = next(iter(defaults), None)
-    sources.own_default = sources.default in named
+    no_index, declared = project.no_index or settings.no_index, [*project.indexes, *machine]
+    sources = Sources(settings=settings, matrix=matrix, no_index=no_index, declared=declared)
+    makers = _maker_urls([index.url for index in (*named, *machine)], sources)
+    for found in sorted(makers.values(), key=lambda found: found.variant in ("", "cpu")):
+        sources.makers.setdefault(found.maker.name, found)
+    sources.routes = {name: url for name, url in routes.items() if url not in makers}
+    defaults = (index for index in (*reversed(named), *machine) if index.role == "default" and index.url not in makers)
+    if default := next(defaults, None):
+        same = (index.name for index in machine if public_url(index.url) == public_url(default.url))
+        sources.default, sources.own_default = replace(default, name=default.name or next(same, "")), default in named
     for index in dict.fromkeys((*named, *machine)):
-        if index.url in torch or index.role in ("default", "explicit"):
+        if index.url in makers or index.role in ("default", "explicit") or (no_index and index.role != "links"):
             continue
-        held_back = index not in named and path_of(index.url) and not sources.no_index
+        held_back = index not in named and path_of(index.url) and not no_index
         (sources.on_this_disk if held_back else sources.others).append(index)
-    if sources.no_index:
-        sources.others = [index for index in sources.others if index.role == "links"]
-    if sources.default and not sources.default.name:
-        same = (index for index in machine if public_url(index.url) == public_url(defaults[0].url))
-        sources.default = replace(sources.default, name=next((index.name for index in same), ""))
     return sources
 
 
-def _torch_indexes(urls: list[str], sources: Sources) -> dict[str, TorchIndex]:
-    """Those that are PyTorch's: by name, or because they end in a variant and have a page for torch."""
-    own = public_url(sources.matrix.index_url(PYTORCH) or "")
-    found: dict[str, TorchIndex] = {}
-    doubtful: dict[str, tuple[str, TorchIndex]] = {}
-    for url in urls:
-        shape = split_variant(url)
-        if index := torch_index(url) or (shape if shape and public_url(shape.base) == own else None):
-            found[url] = index
-        elif shape:
-            doubtful[f"{url.rstrip('/')}/torch/"] = url, shape
+def _maker_urls(urls: list[str], sources: Sources) -> dict[str, MakerUrl]:
+    """Return those that are a maker's: by name, or because they end in a variant and list a package that it tags."""
+    makers = sources.matrix.makers
+    found = {url: known for url in urls if (known := makers.recognise(url))}
+    doubtful = {
+        f"{url.rstrip('/')}/{maker.tagged[0]}/": (url, shape)
+        for url in urls
+        for maker in makers.values()
+        if url not in found and maker.tagged and (shape := maker.split(url))
+    }
     for url, shape in (doubtful[page] for page, answer in sources.client.probe(doubtful).items() if answer == 200):
-        if path_of(url) or sources.settings.offline or sources.page(sources.named(url), "torch").files:
-            found[url] = shape
+        if path_of(url) or sources.settings.offline or sources.page(sources.named(url), shape.maker.tagged[0]).files:
+            found.setdefault(url, shape)
     return {url: found[url] for url in urls if url in found}
 
 

@@ -429,6 +429,24 @@ EVIDENCE_RECORD = Schema(
     relations=_unproven_claims,
 )
 
+_MAKER_INDEX = Schema(
+    {
+        "url": _like(r"[^{}]+/[^{}/]*(\{variant\}[^{}]*)?", "a URL, with {variant} where the variant goes"),
+        "mirror_variable": _like(r"[A-Za-z_]\w*", "the name of a variable"),
+        "url_pattern": _text(re.compile),
+        **dict.fromkeys(("tagged", "roots", "pages"), _NAMES),
+    }
+)
+
+
+def _maker_index(value: object) -> None:
+    """Check a table, or the bare URL that stands for one."""
+    for fault in faults(value, _MAKER_INDEX) if isinstance(value, dict) else ():
+        raise ValueError(fault.text)
+    if not isinstance(value, dict):
+        _TEXT(value)
+
+
 SCHEMAS: Mapping[str, Schema] = {
     "builds": Schema(
         {
@@ -531,7 +549,7 @@ SCHEMAS: Mapping[str, Schema] = {
             "source_ages_after_months": _NUMBER,
             "default_request": _each(_REQUIREMENT),
             "pythons": _like(r"\s*(3\.\d+\s*)+", 'Pythons such as "3.12 3.11"'),
-            "indexes": _values(_TEXT),
+            "indexes": _values(_maker_index),
             "backends": _values(_TEXT),
             "gcc_for_cxx": _values(_NUMBER),
             **dict.fromkeys(("gpu_names", "nvidia_libraries", "one_copy", "numbered_as_cuda", "build_tools"), _NAMES),

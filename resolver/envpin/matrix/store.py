@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from envpin.matrix.builds import group_by_release
 from envpin.matrix.cuda import Cuda
+from envpin.matrix.makers import Makers
 from envpin.matrix.package import Package, Releases
 from envpin.matrix.rows import fits_any, spell_out_sources, words
 from envpin.model import Build, PartialVersion
@@ -191,12 +192,21 @@ class Matrix:
         """The Pythons, in the order in which `resolve` tries them."""
         return tuple(map(PartialVersion.parse, self._words("pythons")))
 
+    @cached_property
+    def makers(self) -> Makers:
+        return Makers.read(self.documents("matrix.toml"), self.bundled_documents("matrix.toml"))
+
     def index_url(self, index: str, variant: str = "") -> str | None:
-        """A named index's URL, with a variant's directory; `None` for the user's default index."""
-        override = os.environ.get(f"ENVPIN_{index.upper()}_INDEX") if index.isidentifier() else None
-        if base := override or self.settings.get("indexes", {}).get(index):
-            return f"{base.rstrip('/')}/{variant}".rstrip("/")
+        """Return the URL of an index's builds of a variant; `None` for the user's default index."""
+        if maker := self.makers.get(index):
+            return maker.url(variant)
         return index if "://" in index else None
+
+
+@cache
+def bundled_makers() -> Makers:
+    """Return the makers' indexes that envpin ships, for the readers of files, which are given no matrix."""
+    return Matrix([bundled("matrix")]).makers
 
 
 def _toml_names(directory: Path) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,6 +25,7 @@ PLATFORM_TAGS = {
 VARIANT = r"cu\d{1,3}(?!\d)|rocm[\d.]*\d|cpu|xpu|npu"
 """The name of the accelerator that a build is made for, as in `2.1.2+cu121`."""
 _LEGACY_GLIBC = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}  # PEP 600
+_PAST_ALL_PATCHES = 99
 
 
 class WheelName(NamedTuple):
@@ -81,6 +83,12 @@ def parse_wheel_name(file_name: str) -> WheelName | None:
     return WheelName(project, version, build[0] if build else 0, tags)
 
 
+def oldest_glibc(file_names: Iterable[str]) -> PartialVersion | None:
+    """Return the oldest glibc on which one of a release's files installs. None if one of them needs none."""
+    floors = [wheel and wheel.glibc for wheel in map(parse_wheel_name, file_names)]
+    return min(filter(None, floors), default=None) if all(floors) else None
+
+
 def _glibc(platform_tag: str) -> PartialVersion | None:
     modern = re.match(r"manylinux_(\d{1,9})_(\d{1,9})_", platform_tag, re.ASCII)
     text = f"{modern[1]}.{modern[2]}" if modern else _LEGACY_GLIBC.get(platform_tag.partition("_")[0])
@@ -89,7 +97,13 @@ def _glibc(platform_tag: str) -> PartialVersion | None:
 
 def latest_patch(python: PartialVersion) -> str:
     """Return the full version that a Python stands for. Without a patch number, that is one past all its patches."""
-    return python.text if len(python.parts) > 2 else f"{python}.99"
+    return python.text if len(python.parts) > 2 else f"{python}.{_PAST_ALL_PATCHES}"
+
+
+def later_patches(python: PartialVersion) -> list[str]:
+    """Return the patch releases that may follow a Python, oldest first. Without a patch number it is patch 0."""
+    current = python.parts[2] if len(python.parts) > 2 else 0
+    return [f"{python.first(2)}.{patch}" for patch in range(current + 1, _PAST_ALL_PATCHES)]
 
 
 @cache

@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envpin.index.model import Index
+from envpin.matrix.store import bundled_makers
 from envpin.model.tags import cuda_of_variant
 from envpin.project.conda import add_conda_specs
 from envpin.project.links import add_requirement, parse_link
@@ -21,7 +22,6 @@ from envpin.project.pip_options import PIP_INSTALL, UV_PIP_INSTALL, OptionSyntax
 from envpin.project.requirement import exact_version, is_capped, with_specifier
 from envpin.project.requirements_file import RequirementsReader, logical_lines
 from envpin.project.shell import split_commands
-from envpin.project.torch_index import TAGGED, torch_index
 from envpin.util.git import repository_of
 from envpin.util.redact import excerpt
 
@@ -227,7 +227,7 @@ class Shell:
         """Tag the pins that uv's `--torch-backend` takes from PyTorch's index."""
         for position, dependency in enumerate(step.dependencies):
             pin = exact_version(dependency.requirement) or ""
-            if dependency.name not in TAGGED or "+" in pin:
+            if not bundled_makers().tagging(dependency.name) or "+" in pin:
                 continue
             if pin and (backend == "cpu" or cuda_of_variant(backend)):
                 tagged = with_specifier(dependency.requirement, f"=={pin}+{backend}")
@@ -272,9 +272,10 @@ def _confine_indexes(step: Project) -> None:
     default = next((index for index in reversed(step.indexes) if index.role == "default"), None)
     others = [index for index in step.indexes if index.role != "default"]
     own = (*others, default) if default else tuple(others)
-    only = default.url if default and not others and torch_index(default.url) else ""
+    named = bundled_makers().recognise(default.url) if default and not others else None
+    routes = dict.fromkeys(named.maker.tagged, default.url) if named and default else {}
     step.dependencies = [
-        replace(dependency, index=dependency.index or (only if dependency.name in TAGGED else ""), command_indexes=own)
+        replace(dependency, index=dependency.index or routes.get(dependency.name, ""), command_indexes=own)
         for dependency in step.dependencies
     ]
-    step.indexes = [*others, Index(default.url, "explicit" if only else "extra")] if default else others
+    step.indexes = [*others, Index(default.url, "explicit" if named else "extra")] if default else others

@@ -28,7 +28,6 @@ from envpin.project.model import MAX_LOCK_BYTES, Dependency, Link, Project
 from envpin.project.read import GENERATED, read_project, repair_python_range
 from envpin.project.requirement import exact_version, with_marker, with_specifier
 from envpin.project.settings import flags_in
-from envpin.project.torch_index import TAGGED, torch_index
 from envpin.util.errors import InputError
 from envpin.util.files import stream_text
 
@@ -85,7 +84,7 @@ def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
     if _torch_is_from_pip(project):
         project.cuda, project.cpu_only = "", False
     requirements = _routed(project, matrix)
-    if not any("+" in str(requirement.specifier) for requirement in requirements) and (cuda := _cuda(project)):
+    if not any("+" in str(requirement.specifier) for requirement in requirements) and (cuda := _cuda(project, matrix)):
         target.setdefault("cuda", cuda)
     links = (link_requirement(replace(link, name=link.name or _guessed_name(link))) for link in project.links)
     # A conda environment is whole without the packages that PyPI's wheels ask for.
@@ -180,11 +179,11 @@ def _tagged(dependency: Dependency, project: Project, matrix: Matrix) -> Require
     """Return a requirement pinned to the build that an installer would take, where that is not PyPI's."""
     requirement, pin = dependency.requirement, exact_version(dependency.requirement)
     package = matrix.package(dependency.name)
-    if dependency.name not in TAGGED or package is None or "+" in (pin or ""):
+    if not matrix.makers.tagging(dependency.name) or package is None or "+" in (pin or ""):
         return requirement
     fitting = list(requirement.specifier.filter((build.version for build in package.builds), prereleases=False))
     newest = Version(max(fitting).public) if fitting else None
-    for variant, only in _variants(dependency, project):
+    for variant, only in _variants(dependency, project, matrix):
         own = [version for version in fitting if version.local == variant]
         if not variant and (pin or newest):
             # A page of every variant yields the highest tag on it, which the matrix cannot tell.
@@ -198,20 +197,22 @@ def _tagged(dependency: Dependency, project: Project, matrix: Matrix) -> Require
     return requirement
 
 
-def _variants(dependency: Dependency, project: Project) -> list[tuple[str, bool]]:
+def _variants(dependency: Dependency, project: Project, matrix: Matrix) -> list[tuple[str, bool]]:
     """Return the variants on offer, highest tag first, each with whether it is the package's only source."""
     if project.cpu_only:
         return [("cpu", True)]
     indexes = project.indexes if dependency.command_indexes is None else dependency.command_indexes
     shared = [(index.url, index.role == "default") for index in indexes if index.role != "explicit"]
     offers = [(dependency.index, True)] if dependency.index else shared
-    return sorted(((index.variant, only) for url, only in offers if (index := torch_index(url))), reverse=True)
+    named = ((found, only) for url, only in offers if (found := matrix.makers.recognise(url)))
+    variants = ((found.variant, only) for found, only in named if dependency.name in found.maker.tagged)
+    return sorted(variants, reverse=True)
 
 
-def _cuda(project: Project) -> str:
+def _cuda(project: Project, matrix: Matrix) -> str:
     """Return the CUDA that conda's file names, or that the only index for torch serves."""
     urls = [listed.index for listed in project.dependencies if listed.name == "torch" and listed.index]
-    indexes = map(torch_index, urls or [index.url for index in project.indexes if index.role == "default"])
+    indexes = map(matrix.makers.recognise, urls or [index.url for index in project.indexes if index.role == "default"])
     return next((cuda_of_variant(index.variant) or "" for index in indexes if index), project.cuda)
 
 

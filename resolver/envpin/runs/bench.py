@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from packaging.version import Version
 from envpin.host import interpreters
 from envpin.images.smoke import SmokeOptions, smoke_venv
 from envpin.index.settings import read_settings
-from envpin.lock.sources import PYTORCH, gather
+from envpin.lock.sources import gather
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion
 from envpin.model.evidence import ANY_ARCH, Record, split_key
@@ -31,7 +31,7 @@ class Bench:
         self._sources = gather(Project(), tool.settings, matrix)
 
     def passes(self, changes: Mapping[str, str]) -> bool | None:
-        """The failed set with `changes` and what they require. `None` if that does not install, or fails otherwise."""
+        """Tell whether the check passes with `changes`. `None` if they do not install, or it fails in another way."""
         restored = self._pip("sync", self._pins)
         if not restored.ok:
             raise EnvpinError(f"cannot install the failed set from an index: {restored.error}", "Bisect it by hand.")
@@ -68,16 +68,17 @@ class Bench:
         arguments = ["pip", verb, "--python", str(self._venv), *([file] if verb == "sync" else ["-r", file])]
         self._sources.require_answers(pins, lambda index, name: False)
         arguments += self._uv.private_cache if self._sources.hold_tokens else []
-        outcome = self._uv.run(arguments, self._indexes([version.partition("+")[2] for version in pins.values()]))
+        outcome = self._uv.run(arguments, self._indexes(pins))
         if not outcome.ok:
             process.raise_if_outside(outcome)
         return outcome
 
-    def _indexes(self, tags: Sequence[str]) -> dict[str, object]:
+    def _indexes(self, pins: Mapping[str, str]) -> dict[str, object]:
         default = {"index-url": self._sources.default.url} if self._sources.default else {}
-        tagged = [self._matrix.index_url(PYTORCH, tag) for tag in set(tags) if tag.startswith(("cu", "cpu"))]
+        urls = (self._sources.tagged_url(name, version.partition("+")[2]) for name, version in pins.items())
+        tagged = sorted(set(filter(None, urls)))
         others = [index.url for index in self._sources.others if index.role != "links"]
-        # Every version is exact, and PyTorch's index holds stale copies of PyPI's packages.
+        # Every version is exact, and a maker's index may hold stale copies of PyPI's packages.
         strategy = {"index-strategy": "unsafe-first-match"} if tagged else {}
         return {**default, "extra-index-url": [*others, *tagged], **strategy}
 

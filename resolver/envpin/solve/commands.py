@@ -75,9 +75,7 @@ def install_commands(stack: Stack, problem: Problem) -> tuple[tuple[str, str], .
         {_public(url) for build in listed if not build.url and (url := matrix.index_url(build.index, build.variant))}
     )
     # Without a local tag, only a sole index tells a build from PyPI's file of the same version.
-    untagged = [
-        build.pin for build in listed if build.index in matrix.settings.get("indexes", {}) and not build.version.local
-    ]
+    untagged = [build.pin for build in listed if build.index in matrix.makers and not build.version.local]
     indexes = [word for url in urls for word in ("--extra-index-url", url)]
     toolchain = toolchain_for(stack, target, matrix)
     archs = f"TORCH_CUDA_ARCH_LIST={shlex.quote(toolchain.arch_list)} " if toolchain and not windows else ""
