@@ -13,7 +13,7 @@ from timing import compare, once
 
 ENVPIN = [sys.executable, "-m", "envpin"]
 RESOLVE = [*ENVPIN, "resolve", "--gpu", "a100"]
-IMPORTS = "import argparse, json, tomllib, dataclasses, packaging.requirements, resolvelib, rich.console, rich.table"
+IMPORTS = "import argparse, json, tomllib, dataclasses, packaging.requirements, rich.console, rich.table"
 HARD = ["vllm", "torch==2.1.2 numpy transformers", "mmcv mmdet", "jax torch"]
 
 

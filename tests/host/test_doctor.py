@@ -37,6 +37,24 @@ def test_the_repair_changes_numpy_alone_and_nothing_is_touched(venv, doctor):
     assert files_of(venv) == before
 
 
+@pytest.mark.parametrize("budget", ["smallest_change.MAX_TRIALS", "search.MAX_STEPS"])
+def test_a_search_for_a_repair_that_gives_up_says_so(venv, doctor, monkeypatch, budget):
+    venv.add_torch()
+    venv.add("numpy", "2.0.0")
+    monkeypatch.setattr(f"envpin.solve.{budget}", 0)
+    answer = doctor(*A100)
+    assert (answer["verdict"], answer["repair"]) == ("broken", None)
+    assert "gave up" in answer["said"]
+
+
+def test_a_repair_beyond_the_small_sets_still_spares_what_it_can(venv, doctor, monkeypatch):
+    venv.add_torch()
+    venv.add("torchvision", "0.17.2")
+    venv.add("numpy", "2.0.0")
+    monkeypatch.setattr("envpin.host.repair._MAX_SMALL_SETS", 0)
+    assert doctor(*A100)["repair"].endswith("install torchvision==0.16.2 numpy==1.26.4")
+
+
 def test_the_repair_prefers_another_variant_of_the_same_torch(venv, doctor):
     venv.add_torch("2.8.0", "cu128", "12.8")
     answer = doctor("--gpu", "gtx1080", "--driver", "550")

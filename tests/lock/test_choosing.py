@@ -66,6 +66,22 @@ def test_relax_moves_a_pin_outside_the_matrix_to_its_nearest_release(world):
     assert "moved trainer from 1.0 to 1.2" in result.messages
 
 
+@pytest.mark.parametrize("pins", ["torch==2.1.2\nnumpy==2.1.0\n", "torch\ntrainer==1.0\nfilelock==3.0.0\n"])
+def test_relax_says_when_it_gives_up(world, monkeypatch, pins):
+    world.index.add(wheel("trainer", "1.0", ["filelock>=3.16"]))
+    monkeypatch.setattr("envpin.solve.smallest_change.MAX_TRIALS", 0)
+    result = world.lock(pins, "--relax")
+    assert result.code == 1
+    assert "the search for the fewest pins to move gave up" in result.json["error"]
+    assert "no set" not in result.out + result.err
+
+
+def test_a_lock_says_when_the_search_gives_up(world, monkeypatch):
+    monkeypatch.setattr("envpin.solve.search.MAX_STEPS", 1)
+    result = world.lock("torch\nnumpy\n")
+    assert (result.code, "gave up" in result.json["error"], world.out.exists()) == (1, True, False)
+
+
 def test_a_conflict_among_other_packages_is_reported(world):
     world.index.add(wheel("trainer", "1.0", ["filelock>=3.16"]))
     result = world.lock("trainer\nfilelock==3.0.0\n")

@@ -26,7 +26,7 @@ _TOOL_CAUSES = (
 )
 
 
-class Job:
+class CompileJob:
     """One build to compile, with the torch that it is compiled against."""
 
     def __init__(self, build: Build, recipe: Row, torch: Build | None, context: Context) -> None:
@@ -60,7 +60,7 @@ class Job:
         return Finding(cause, "error", message, fix, source, tuple(build.name for build in self.builds))
 
     def arch_for(self, sm: Arch) -> Arch:
-        """What the build asks nvcc for on this GPU."""
+        """Return what the build asks nvcc for on this GPU."""
         if serving := [code for code in self.fixed if self.context.cuda.runs_cubin(code, sm)]:
             return min(serving)._replace(suffix="")
         if serving := [code for code in self.with_ptx if self.context.cuda.runs_ptx(code, sm)]:
@@ -70,15 +70,17 @@ class Job:
         return sm
 
     def faults(self, toolkit: CudaRelease) -> Iterator[Finding]:
-        """Why this toolkit cannot do the job."""
+        """Yield why this toolkit cannot do the job."""
         yield from self._against_torch(toolkit)
         yield from self._against_gpus(toolkit)
         yield from self._against_driver(toolkit)
         yield from self._against_compiler(toolkit)
-        yield from errors_in(self.ruled(nvcc=self.context.target.nvcc if self._is_installed(toolkit) else toolkit.cuda))
+        yield from errors_in(
+            self.rule_findings(nvcc=self.context.target.nvcc if self._is_installed(toolkit) else toolkit.cuda)
+        )
 
-    def doubts(self, toolkit: CudaRelease) -> bool:
-        """Whether a rule leaves it open that this toolkit does the job."""
+    def is_questioned(self, toolkit: CudaRelease) -> bool:
+        """Return whether a rule leaves it open that this toolkit does the job."""
         own = (rule for rule in self.context.package(self.build).rules if within(self.build.version, rule.versions))
         spans = (
             rule.needs["nvcc"] for rule in own if rule.severity == "warning" and "nvcc" in rule.needs and not rule.when
@@ -89,15 +91,17 @@ class Job:
         nvcc = self.context.target.nvcc
         return nvcc is not None and len(nvcc.parts) > 1 and nvcc.agrees(toolkit.cuda)
 
-    def ruled(self, **tools: PartialVersion | None) -> list[Finding]:
-        """What the matrix's rules say of compiling with these tools."""
+    def rule_findings(self, **tools: PartialVersion | None) -> list[Finding]:
+        """Return what the matrix's rules say of compiling with these tools."""
         context = self.context.with_tools(**tools)
         findings = [finding for build in self.builds for finding in rules.when_compiling(build, None, context)]
         own = [
             *rules.check_build(self.build, context),
             *(rules.check_pair(self.build, self.torch, context) if self.torch else ()),
         ]
-        return findings + [it for it in own if it.cause in _TOOL_CAUSES or it.missing in ("nvcc", "gcc")]
+        return findings + [
+            finding for finding in own if finding.cause in _TOOL_CAUSES or finding.missing in ("nvcc", "gcc")
+        ]
 
     def _against_torch(self, toolkit: CudaRelease) -> Iterator[Finding]:
         torch = self.torch
@@ -148,12 +152,12 @@ class Job:
             yield self.error(cause, message, f"Install gcc {self.gcc_min} or later.", "matrix.toml: gcc_for_cxx")
 
     def toolkits(self) -> list[CudaRelease]:
-        """The toolkits that it may be compiled with, best first."""
+        """Return the toolkits that the build may be compiled with, best first."""
         target = self.context.target
         return _toolkits(self.context.cuda, target.nvcc, self.torch.cuda if self.torch else None, target.driver)
 
     def findings(self) -> Iterator[Finding]:
-        yield from self._whatever_the_toolkit()
+        yield from self._toolkit_independent_findings()
         if self.downloads_a_wheel:
             return
         target, toolkits = self.context.target, self.toolkits()
@@ -173,20 +177,20 @@ class Job:
             message = f"{self.build} is compiled from source, and the host compiler is not known"
             yield needs_flag(_host_compiler(target), message, self.build)
         else:
-            yield from self.ruled()
+            yield from self.rule_findings()
         if torch and torch.cuda and not nvcc.agrees(torch.cuda):
             message = f"nvcc {nvcc} and the CUDA {torch.cuda} of {torch} differ in minor version only"
             fix = "torch only warns about this; look elsewhere if a build fails."
             yield Finding(Cause.NVCC_TORCH_MISMATCH, "warning", message, fix, _TORCH_BUILDER, (TORCH,))
 
-    def _outlived_by(self, torch: Build) -> bool:
+    def _is_much_older_than(self, torch: Build) -> bool:
         limit = self.context.matrix.settings.get("source_ages_after_months")
         if not limit or not torch.uploaded or not self.build.uploaded or self.recipe.get("at") == "run":
             return False
         own, theirs = (int(build.uploaded[:4]) * 12 + int(build.uploaded[5:7]) for build in self.builds)
         return bool(theirs - own > limit)
 
-    def _whatever_the_toolkit(self) -> Iterator[Finding]:
+    def _toolkit_independent_findings(self) -> Iterator[Finding]:
         cuda, source, torch = self.context.cuda, self.recipe.get("source", ""), self.torch
         for gpu, sm in self.context.target.nvidia if self.fixed else ():
             if not any(cuda.runs_cubin(a, sm) for a in self.fixed) and not any(
@@ -195,7 +199,7 @@ class Job:
                 message = f"the build script of {self.build} compiles only for {spell(self.fixed)}, not for {gpu}"
                 fix = f"Use another release, or add {sm.sm} to the script."
                 yield Finding(Cause.ARCH_NOT_IN_BUILD, "error", message, fix, source, (self.build.name,))
-        if torch and not self.wheels and self._outlived_by(torch):
+        if torch and not self.wheels and self._is_much_older_than(torch):
             message = f"{torch} is much newer than {self.build}, so whether that compiles against it is not known"
             yield unknown(message, f"Use a torch from about {self.build.uploaded[:4]}.", *self.builds)
         if torch and torch.cxx_min and self.cxx and self.cxx < torch.cxx_min and not self.downloads_a_wheel:
@@ -221,10 +225,10 @@ def _host_compiler(target: Target) -> str:
     return "msvc" if target.platform == "windows" else "clang" if target.clang and not target.gcc else "gcc"
 
 
-def job_for(build: Build, torch: Build | None, context: Context) -> Job | None:
+def job_for(build: Build, torch: Build | None, context: Context) -> CompileJob | None:
     recipe = context.package(build).compile_of(build)
     if recipe is None or not context.uses_nvidia():
         return None
     if recipe.get("against") == "none":
-        return Job(build, recipe, None, context)
-    return Job(build, recipe, torch, context) if torch and torch.cuda else None
+        return CompileJob(build, recipe, None, context)
+    return CompileJob(build, recipe, torch, context) if torch and torch.cuda else None

@@ -20,7 +20,7 @@ NUMPY = "numpy"
 
 
 def describe(build: Build) -> str:
-    """`torch 2.1.2 (cu121)`: with the variant, where the version does not show it."""
+    """Return a name such as `torch 2.1.2 (cu121)`, with the variant, where the version does not show it."""
     return f"{build} ({build.variant})" if build.variant and not build.version.local else str(build)
 
 
@@ -97,7 +97,7 @@ class Context:
         return all(_applies(text, platform, python, build.extra) for python in {*pythons[:1], *pythons[-1:]})
 
     def extras(self, build: Build) -> list[tuple[Build, set[str]]]:
-        """The same files with each GPU extra, and the packages that it adds."""
+        """Return the same build with each GPU extra, and the packages that the extra adds."""
         package = self.package(build)
         offers = package.builds_of(build.version, build.platform) if package.gpu_extras else []
         return [
@@ -114,7 +114,7 @@ class Context:
         ]
 
     def nvidia_libraries(self, build: Build) -> list[str]:
-        """The packages of NVIDIA's libraries that a build brings."""
+        """Return the packages of NVIDIA's libraries that a build brings."""
         if build not in self._libraries:
             names = (name for name in self.mentioned(build) if self.matrix.named_in("nvidia_libraries", name))
             self._libraries[build] = [name for name in names if self.required(build, name)]
@@ -130,5 +130,5 @@ class Context:
         return self.target.wheel_platform or ("linux" if build.platform in ("any", "source") else build.platform)
 
     def uses_nvidia(self) -> bool:
-        """False only when the target is known to have no NVIDIA GPU."""
+        """Return False only when the target is known to have no NVIDIA GPU."""
         return not self.target.gpus or bool(self.target.nvidia)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from envpin.compat.compiling import Job, job_for
+from envpin.compat.compiling import CompileJob, job_for
 from envpin.compat.context import TORCH, Context, needs_flag, unknown
 from envpin.matrix.cuda import CudaRelease
 from envpin.matrix.evidence_index import index_of
@@ -74,7 +74,7 @@ def _ptx_from_toolkit(build: Build, context: Context) -> Iterator[Finding]:
 
 
 def toolchain_for(stack: Stack, target: Target, matrix: Matrix) -> Toolchain | None:
-    """One toolchain for all that the stack compiles; `None` if it compiles nothing, or no toolkit can do it."""
+    """Return one toolchain for all that the stack compiles, or `None` if there is nothing or no toolkit fits."""
     context = Context(target, matrix)
     jobs = [job for build in stack.builds if (job := job_for(build, stack.get(TORCH), context))]
     jobs.sort(key=lambda job: job.torch is None)
@@ -103,30 +103,34 @@ def build_script_variables(build: Build, stack: Stack, target: Target, matrix: M
 
 
 def proven_toolkits(builds: Sequence[Build], matrix: Matrix) -> set[str]:
-    """Those that a passing run held together with all of these builds."""
+    """Return the toolkits that a passing run held together with all of these builds."""
     index, sets = index_of(matrix), -1
     for build in builds:
         sets &= index.having(build_key(build))
     return {nvcc for nvcc in index.toolkits if sets & index.having(f"nvcc {nvcc}")}
 
 
-def _best_toolkit(jobs: Sequence[Job], matrix: Matrix) -> CudaRelease | None:
-    """Of those without a fault: one that has passed with these builds, else one that no rule doubts, else any."""
-    proven, doubted = proven_toolkits([build for job in jobs for build in job.builds], matrix), None
-    for toolkit in sorted(jobs[0].toolkits(), key=lambda each: str(each.cuda) not in proven):
+def _best_toolkit(jobs: Sequence[CompileJob], matrix: Matrix) -> CudaRelease | None:
+    """Return a toolkit without a fault: one that has passed with these builds, else one that no rule questions."""
+    proven, questioned = proven_toolkits([build for job in jobs for build in job.builds], matrix), None
+    for toolkit in sorted(jobs[0].toolkits(), key=lambda toolkit: str(toolkit.cuda) not in proven):
         if not any(any(job.faults(toolkit)) for job in jobs):
-            if not any(job.doubts(toolkit) for job in jobs):
+            if not any(job.is_questioned(toolkit) for job in jobs):
                 return toolkit
-            doubted = doubted or toolkit
-    return doubted
+            questioned = questioned or toolkit
+    return questioned
 
 
-def _gcc_is_safe(major: int, toolkit: CudaRelease, jobs: Sequence[Job]) -> bool:
-    findings = (it for job in jobs for it in job.ruled(nvcc=toolkit.cuda, gcc=PartialVersion.parse(str(major))))
-    return not any(it.missing == "gcc" or it.cause is Cause.HOST_COMPILER_UNSUPPORTED for it in findings)
+def _gcc_is_safe(major: int, toolkit: CudaRelease, jobs: Sequence[CompileJob]) -> bool:
+    findings = (
+        finding
+        for job in jobs
+        for finding in job.rule_findings(nvcc=toolkit.cuda, gcc=PartialVersion.parse(str(major)))
+    )
+    return not any(finding.missing == "gcc" or finding.cause is Cause.HOST_COMPILER_UNSUPPORTED for finding in findings)
 
 
 def makers_wheels(build: Build, stack: Stack, context: Context) -> list[Row]:
-    """The `[[prebuilt]]` rows that fit this build and the stack's torch."""
+    """Return the `[[prebuilt]]` rows that fit this build and the stack's torch."""
     job = job_for(build, stack.get(TORCH), context)
     return job.wheels if job else []

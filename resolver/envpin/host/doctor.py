@@ -27,6 +27,7 @@ from envpin.matrix.targets import make_target
 from envpin.model import Cause, Finding, Target, Verdict
 from envpin.model.finding import errors_in
 from envpin.solve.check import check
+from envpin.solve.search import GaveUp
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ def examine(environment: Environment, stated: Target, matrix: Matrix, loose: Seq
     commands = Commands(environment, inventory, judge.context)
     if harmful := [directory for directory, finding in shadowing.items() if finding.severity == "error"]:
         commands.drop_from_library_path(harmful)
-    _mend_packages(commands, verdict, about_binaries, overlaps, inventory, judge.context)
+    try:
+        _mend_packages(commands, verdict, about_binaries, overlaps, inventory, judge.context)
+    except GaveUp as error:
+        findings.append(error.as_warning())
     return Checkup(conclude(verdict, findings), environment, inventory, machine, " && ".join(commands.steps) or None)
 
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 import shlex
-import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import combinations, islice
+from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,54 +22,51 @@ from envpin.model import PYPI, Build, Finding, Stack
 from envpin.model.requirements import name_of
 from envpin.solve.choose import Request
 from envpin.solve.options import Options
-from envpin.util.errors import EnvpinError
+from envpin.solve.smallest_change import ChangeSearch
 from envpin.util.redact import redact
 
-_MAX_TRIES = 24
+_MAX_SMALL_SETS = 24
 _MAX_GROUPS = 5000
-_SECONDS = 10
 
 
-class Change(NamedTuple):
+class Repair(NamedTuple):
     builds: tuple[Build, ...] = ()
     bounds: tuple[str, ...] = ()
     """On installed packages that the matrix has no builds of."""
 
 
-def fewest_changes(errors: Sequence[Finding], inventory: Inventory, context: Context) -> Change | None:
-    """The best change found in time. With many faults at once, the resolver can search for minutes."""
+def fewest_changes(errors: Sequence[Finding], inventory: Inventory, context: Context) -> Repair | None:
+    """Return the smallest repair, or `None` if no change of versions helps. Raises `GaveUp` when out of steps."""
     unlisted = inventory.read.keys() - inventory.listed.keys()
     faults = [faulted for error in errors if (faulted := inventory.listed.keys() & set(error.packages))]
     if not faults or TORCH in unlisted:
         return None
-    solutions: list[Change] = []
-    search = threading.Thread(target=_search, args=(faults, inventory, context, solutions), daemon=True)
-    search.start()
-    search.join(_SECONDS)
-    return min(solutions, key=_cost, default=None)
+    search = ChangeSearch("a repair", "Run `envpin resolve` with the packages that you need, and install its answer.")
+
+    def is_enough(free: Collection[str]) -> bool:
+        return _request(free, inventory, context).any_stack() is not None
+
+    repairs: list[Repair] = []
+    small_sets = islice(_sets_to_free(faults, inventory, context), _MAX_SMALL_SETS)
+    could_be_smaller = takewhile(lambda free: all(len(free) <= _cost(repair)[0] for repair in repairs), small_sets)
+    for free in search.passing(could_be_smaller, is_enough):
+        repairs += filter(None, [_with_free(free, inventory, context)])
+    if repairs or not is_enough(inventory.listed):
+        return min(repairs, key=_cost, default=None)
+    # The faults are many, or a repair must move packages that are not at fault. Frameworks are spared first.
+    installed = sorted(inventory.listed, key=lambda name: (name != TORCH, not inventory.listed[name].cuda, name))
+    return _with_free(search.minimal(installed, is_enough), inventory, context)
 
 
-def _search(faults: list[set[str]], inventory: Inventory, context: Context, solutions: list[Change]) -> None:
-    """Free ever larger sets of packages, holding the rest, until no smaller change is possible."""
-    with suppress(EnvpinError):
-        for free in islice(_sets_to_free(faults, inventory, context), _MAX_TRIES):
-            if solutions and len(free) > min(map(_cost, solutions))[0]:
-                return
-            if change := _with_free(free, inventory, context):
-                solutions.append(change)
-        if not solutions and (change := _with_free(inventory.listed.keys(), inventory, context)):
-            solutions.append(change)
-
-
-def _cost(change: Change) -> tuple[int, int]:
-    """Of two equally short repairs, the one that leaves a framework's gigabytes alone."""
+def _cost(change: Repair) -> tuple[int, int]:
+    """Return a sort key: the number of changes, then how many of them download a framework's gigabytes."""
     return len(change.builds) + len(change.bounds), sum(
         bool(build.cuda) + (build.name == TORCH) for build in change.builds
     )
 
 
 def _sets_to_free(faults: list[set[str]], inventory: Inventory, context: Context) -> Iterator[set[str]]:
-    """Sets that touch every fault. A faulted package may take along what is built for it."""
+    """Yield the sets that touch every fault, smallest first. A package may take along what is built for it."""
     suspects = sorted(set().union(*faults))
     tied = [
         name
@@ -86,26 +81,32 @@ def _sets_to_free(faults: list[set[str]], inventory: Inventory, context: Context
         yield from (group for group in groups if all(group & fault for fault in faults))
 
 
-def _with_free(free: Collection[str], inventory: Inventory, context: Context) -> Change | None:
-    """A freed framework is tried at its own version first, since another variant is the smaller change."""
+def _request(free: Collection[str], inventory: Inventory, context: Context, *limits: Requirement) -> Request:
+    """Return the request for the installed packages in which only those of `free` may change."""
     known = inventory.listed
     brought = {name for owner in free for name in context.mentioned(known[owner]) if name in known}
     carried = {name for name in brought if context.package(known[name]).optional}
     held = [Requirement(build.pin) for name, build in known.items() if name not in free and name not in carried]
-    same = [Requirement(f"{name}=={known[name].version.public}") for name in free if known[name].cuda or name == TORCH]
-    loose = [Requirement(f"{name}[{known[name].extra}]" if known[name].extra else name) for name in free]
+    loose = [Requirement(f"{name}[{known[name].extra}]" if known[name].extra else name) for name in sorted(free)]
     asked = [pin for pin in held if not context.package(known[name_of(pin.name)]).optional] + loose
     keeps_pypi_torch = TORCH in known and TORCH not in free and known[TORCH].index == PYPI
-    for constraints in ([*held, *same], held) if same else (held,):
-        options = Options(pypi_only=keeps_pypi_torch, prefer="newest", constraints=tuple(constraints), explain=False)
-        if answer := Request(asked, context.target, context.matrix, options).answer():
-            change = _difference(answer.stack, inventory, context)
-            return change if change.builds or change.bounds else None
+    options = Options(pypi_only=keeps_pypi_torch, prefer="newest", constraints=(*held, *limits), explain=False)
+    return Request(asked, context.target, context.matrix, options)
+
+
+def _with_free(free: Collection[str], inventory: Inventory, context: Context) -> Repair | None:
+    """Return the repair that changes only `free`. Another variant of a framework is preferred to another release."""
+    known = inventory.listed
+    same = [Requirement(f"{name}=={known[name].version.public}") for name in free if known[name].cuda or name == TORCH]
+    for limits in (same, []) if same else ([],):
+        if answer := _request(free, inventory, context, *limits).answer():
+            repair = _difference(answer.stack, inventory, context)
+            return repair if repair.builds or repair.bounds else None
     return None
 
 
-def _difference(stack: Stack, inventory: Inventory, context: Context) -> Change:
-    """What the resolver merely likes to add, such as a companion, is no part of a repair."""
+def _difference(stack: Stack, inventory: Inventory, context: Context) -> Repair:
+    """Return how a stack differs from what is installed. A companion that the solver adds is no part of that."""
     known, packages = inventory.listed, inventory.packages
     builds = tuple(
         build
@@ -117,7 +118,7 @@ def _difference(stack: Stack, inventory: Inventory, context: Context) -> Change:
         for bound in bounds_outside(stack, context)
         if (package := packages.get(name_of(bound.name))) and not bound.specifier.contains(package.version, True)
     )
-    return Change(builds, bounds)
+    return Repair(builds, bounds)
 
 
 class Commands:
@@ -140,17 +141,20 @@ class Commands:
         kept = os.pathsep.join(str(place) for place in path_list("LD_LIBRARY_PATH") if place not in directories)
         self.steps.append(f"export LD_LIBRARY_PATH={shlex.quote(kept)}" if kept else "unset LD_LIBRARY_PATH")
 
-    def separate(self, overlaps: Iterable[Overlap]) -> None:
-        keep, remove = [p for o in overlaps for p in o.keep], [p for o in overlaps for p in o.remove]
+    def separate(self, overlaps: Sequence[Overlap]) -> None:
+        keep = [package for overlap in overlaps for package in overlap.keep]
+        remove = [package for overlap in overlaps for package in overlap.remove]
         self._run("uninstall", *(package.name for package in (*keep, *remove)))
         self._run("install", "--no-deps", *(f"{package.name}=={package.version}" for package in keep))
 
-    def change(self, change: Change) -> None:
+    def change(self, change: Repair) -> None:
         wheels = [build for build in change.builds if build.platform != "source"]
         # An installer takes 2.1.2+cpu to satisfy ==2.1.2, and would leave it.
         installed = self._inventory.packages
         if stuck := [
-            b.name for b in wheels if not b.version.local and installed[b.name].version.public == str(b.version)
+            build.name
+            for build in wheels
+            if not build.version.local and installed[build.name].version.public == str(build.version)
         ]:
             self._run("uninstall", *stuck)
         urls = sorted({url for build in wheels if (url := self._context.matrix.index_url(build.index, build.variant))})
@@ -163,7 +167,7 @@ class Commands:
                 self._compile(build.pin)
 
     def rebuild(self, package: Installed) -> None:
-        """From where it came, if its metadata says; else from the index."""
+        """Compile a package again from where it came, if its metadata says, or else from the index."""
         url, vcs = str(package.origin.get("url", "")), package.origin.get("vcs_info")
         if package.tree and package.tree.suffix != ".egg":
             self._compile("-e", str(package.tree))

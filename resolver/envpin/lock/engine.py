@@ -15,7 +15,7 @@ from envpin.lock.assemble import assemble
 from envpin.lock.choose import Chooser
 from envpin.lock.fingerprint import digest, recorded_flags
 from envpin.lock.loop import run_rounds
-from envpin.lock.request import LockRequest, drop_conda_strangers, drop_foreign_tags, first_wish, python_tiers
+from envpin.lock.request import LockRequest, drop_conda_only, drop_foreign_tags, python_tiers
 from envpin.lock.sources import Listing, Sources, gather
 from envpin.lock.state import Completed, LockContext, LockState
 from envpin.lock.uv_resolver import UvResolver
@@ -127,7 +127,9 @@ class _Locker:
         return LockResult(replace(resolution, findings=(*resolution.findings, *self._left_out())))
 
     def _request(self) -> LockRequest:
-        return first_wish(self.project, self.inputs, self.target, self.chooser.sources.matrix, self.options)
+        return LockRequest.from_project(
+            self.project, self.inputs, self.target, self.chooser.sources.matrix, self.options
+        )
 
     def _python_conflicts(self) -> bool:
         return self.given.python is not None and not python_fits(
@@ -161,7 +163,7 @@ class _Locker:
 
     def _first_state(self, listing: Listing) -> LockState:
         relax = self.chooser.may_relax
-        drop_conda_strangers(self.inputs, listing, relax)
+        drop_conda_only(self.inputs, listing, relax)
         request, changes = drop_foreign_tags(self._request(), listing) if relax else (self._request(), [])
         if self._python_conflicts():
             wanted = self.project.requires_python

@@ -29,6 +29,8 @@ from envpin.util.errors import InputError
 
 @dataclass(frozen=True)
 class LockRequest:
+    """A project's requirements for one target, in the form that the solver takes and `--relax` changes."""
+
     matrix: Matrix
     target: Target
     options: Options
@@ -39,28 +41,63 @@ class LockRequest:
     python: PartialVersion | None = None
     """The project's own, which `--relax` may move."""
 
+    @classmethod
+    def from_project(
+        cls, project: Project, inputs: Inputs, target: Target, matrix: Matrix, options: Options
+    ) -> LockRequest:
+        allowed = (
+            [target.python] if target.python else _allowed_pythons(project, inputs, options.pythons or matrix.pythons)
+        )
+        own = PartialVersion.parse(project.python).first(2) if project.python and not target.python else None
+        overrides = {override.name: override.requirement.specifier for override in project.overrides}
+        requirements = [
+            with_specifier(requirement, overrides.get(requirement.name, requirement.specifier))
+            for requirement in _applicable(inputs.dependencies, target, allowed)
+            if requirement.name not in project.excludes
+        ]
+        wheels = [Dependency(pin) for pin in map(link_requirement, inputs.links) if pin and exact_version(pin)]
+        requirements += [wheel for wheel in _applicable(wheels, target, allowed) if wheel.name in matrix.names]
+        return cls(
+            matrix,
+            target,
+            replace(options, pythons=tuple(allowed)),
+            sorted(requirements, key=lambda requirement: (requirement.name, str(requirement))),
+            list(_applicable(project.constraints, target, allowed)),
+            python=own if own in allowed else None,
+        )
+
     def with_options(self, **changes: object) -> LockRequest:
         return replace(self, options=replace(self.options, **changes))  # type: ignore[arg-type]
 
     def with_range(self, name: str, specifier: str) -> LockRequest:
-        """With another range for a package, or another Python. An empty one frees it."""
+        """Return the request with another range for a package, or another Python. An empty range frees it."""
         if name == "python":
             return replace(self, python=PartialVersion.parse(specifier[2:]) if specifier else None)
         return replace(
             self,
-            requirements=[with_specifier(one, specifier) if one.name == name else one for one in self.requirements],
-            constraints=[with_specifier(one, specifier) if one.name == name else one for one in self.constraints],
+            requirements=[
+                with_specifier(requirement, specifier) if requirement.name == name else requirement
+                for requirement in self.requirements
+            ],
+            constraints=[
+                with_specifier(requirement, specifier) if requirement.name == name else requirement
+                for requirement in self.constraints
+            ],
         )
 
     def range_of(self, name: str) -> SpecifierSet:
         if name == "python":
             return SpecifierSet(f"=={self.python}" if self.python else "")
-        own = [one for one in (*self.requirements, *self.constraints) if one.name == name]
-        return SpecifierSet(",".join(str(one.specifier) for one in own))
+        own = [requirement for requirement in (*self.requirements, *self.constraints) if requirement.name == name]
+        return SpecifierSet(",".join(str(requirement.specifier) for requirement in own))
 
     def covered(self) -> list[Requirement]:
-        """The requirements that the matrix has releases for. uv finds the rest, and the judge says what it can."""
-        return [one for one in self.requirements if one.name in self.matrix.names and self._is_covered(one)]
+        """Return the requirements that the matrix has releases for. uv finds the rest."""
+        return [
+            requirement
+            for requirement in self.requirements
+            if requirement.name in self.matrix.names and self._is_covered(requirement)
+        ]
 
     def _is_covered(self, requirement: Requirement) -> bool:
         packages, pin = members(requirement.name, self.matrix), exact_version(requirement)
@@ -72,63 +109,37 @@ class LockRequest:
             return any(
                 self.matrix.makers.tagging(requirement.name) or build.version == Version(pin) for build in builds
             )
-        ranges = [requirement.specifier, *(one.specifier for one in self.learned if one.name == requirement.name)]
+        ranges = [requirement.specifier, *(limit.specifier for limit in self.learned if limit.name == requirement.name)]
         releases = [release for package in packages for release in package.versions]
-        return all(any(one.contains(release, prereleases=True) for release in releases) for one in ranges)
+        return all(any(span.contains(release, prereleases=True) for release in releases) for span in ranges)
 
     def _request(self, requirements: Sequence[Requirement]) -> Request:
         # The matrix's rules can name packages that it does not list, such as an old pandas against NumPy 2.
         limits = (
             *self.constraints,
             *self.learned,
-            *(one for one in self.requirements if one.name not in self.matrix.names),
+            *(requirement for requirement in self.requirements if requirement.name not in self.matrix.names),
         )
         options = replace(self.options, constraints=(*self.options.constraints, *limits))
         return Request(
             requirements, replace(self.target, python=self.target.python or self.python), self.matrix, options
         )
 
-    def _cores(self) -> list[list[Requirement]]:
-        """Growing parts of the request. A search proves a small part impossible far sooner than the whole."""
-        held = {one.name for one in (*self.options.constraints, *self.constraints, *self.learned) if is_capped(one)}
-        covered = self.covered()
-        capped = [one for one in covered if is_capped(one) or one.name in held]
-        ranged = {one.name for one in (*covered, *self.constraints) if one.specifier} | held
-        wider = [one for one in covered if one.name in ranged or members(one.name, self.matrix)[0].kind != "plain"]
-        return [capped, wider] if 0 < len(capped) < len(wider) else [wider]
-
-    def _impossible(self, cores: Sequence[list[Requirement]]) -> list[Requirement] | None:
-        return next((core for core in cores if self._request(core).newest() is None), None)
-
     def is_possible(self) -> bool:
-        """Ordinary packages with no range are taken to have some release that fits."""
-        return self._impossible(self._cores()) is None
+        """Return whether some stack fits. Plain packages with no range are taken to have a release that does."""
+        covered = self.covered()
+        ranged = {requirement.name for requirement in (*covered, *self.constraints) if requirement.specifier}
+        ranged.update(limit.name for limit in (*self.options.constraints, *self.learned) if is_capped(limit))
+        binding = [
+            requirement
+            for requirement in covered
+            if requirement.name in ranged or members(requirement.name, self.matrix)[0].kind != "plain"
+        ]
+        return self._request(binding).any_stack() is not None
 
     def resolve(self, *, explain: bool = False) -> Resolution:
-        covered = self.covered()
-        request = self._request(self._impossible([core for core in self._cores() if core != covered]) or covered)
+        request = self._request(self.covered())
         return resolve(request.requirements, request.target, self.matrix, replace(request.options, explain=explain))
-
-
-def first_wish(project: Project, inputs: Inputs, target: Target, matrix: Matrix, options: Options) -> LockRequest:
-    allowed = [target.python] if target.python else _allowed_pythons(project, inputs, options.pythons or matrix.pythons)
-    own = PartialVersion.parse(project.python).first(2) if project.python and not target.python else None
-    overrides = {one.name: one.requirement.specifier for one in project.overrides}
-    requirements = [
-        with_specifier(one, overrides.get(one.name, one.specifier))
-        for one in _applicable(inputs.dependencies, target, allowed)
-        if one.name not in project.excludes
-    ]
-    wheels = [Dependency(pin) for pin in map(link_requirement, inputs.links) if pin and exact_version(pin)]
-    requirements += [one for one in _applicable(wheels, target, allowed) if one.name in matrix.names]
-    return LockRequest(
-        matrix,
-        target,
-        replace(options, pythons=tuple(allowed)),
-        sorted(requirements, key=lambda one: (one.name, str(one))),
-        list(_applicable(project.constraints, target, allowed)),
-        python=own if own in allowed else None,
-    )
 
 
 def _allowed_pythons(project: Project, inputs: Inputs, offered: Sequence[PartialVersion]) -> list[PartialVersion]:
@@ -147,7 +158,7 @@ def _wheels_serve(links: Sequence[Link], python: PartialVersion) -> bool:
 def _applicable(
     dependencies: Sequence[Dependency], target: Target, allowed: Sequence[PartialVersion]
 ) -> Iterator[Requirement]:
-    """Without those for other machines, and without the markers that hold whichever Python is chosen."""
+    """Yield the requirements for this machine, without the markers that hold whichever Python is chosen."""
     for dependency in dependencies:
         requirement = copy.copy(dependency.requirement)
         holds = {applies(requirement, target.wheel_platform or "linux", python) for python in allowed}
@@ -156,40 +167,52 @@ def _applicable(
             yield requirement
 
 
-def drop_conda_strangers(inputs: Inputs, listing: Listing, relax: bool) -> None:
-    """conda has packages, and releases, that PyPI never had. `--relax` can move such a pin to a release that it has."""
-    listed = [one for one in inputs.dependencies if one.conda and one.name not in listing.sources.matrix.names]
-    for one, offer in zip(listed, replace(listing, as_of="").offers([one.requirement for one in listed]), strict=True):
+def drop_conda_only(inputs: Inputs, listing: Listing, relax: bool) -> None:
+    """Leave out the conda packages and releases that PyPI lacks, except a pin that `--relax` can move."""
+    listed = [
+        dependency
+        for dependency in inputs.dependencies
+        if dependency.conda and dependency.name not in listing.sources.matrix.names
+    ]
+    for dependency, offer in zip(
+        listed, replace(listing, as_of="").offers([dependency.requirement for dependency in listed]), strict=True
+    ):
         if not (offer.released or (offer.known and relax)):
-            inputs.dependencies.remove(one)
-            what = f"{one.requirement}, a conda release" if offer.known else f"{one.name}, a conda package"
-            inputs.left_out.append(f"{one.origin}: {what} that PyPI lacks")
+            inputs.dependencies.remove(dependency)
+            what = (
+                f"{dependency.requirement}, a conda release" if offer.known else f"{dependency.name}, a conda package"
+            )
+            inputs.left_out.append(f"{dependency.origin}: {what} that PyPI lacks")
 
 
-def drop_foreign_tags(wish: LockRequest, listing: Listing) -> tuple[LockRequest, list[Change]]:
-    """With its makers' index gone, the nearest thing to `2.1.0+pt113cu117` is PyPI's 2.1.0."""
-    tagged = [one for one in wish.requirements if "+" in (exact_version(one) or "")]
-    tagged = [one for one in tagged if not wish.matrix.makers.tagging(one.name)]
-    tagged = [one for one in tagged if one not in wish.covered() and not listing.sources.others]
+def drop_foreign_tags(request: LockRequest, listing: Listing) -> tuple[LockRequest, list[Change]]:
+    """Move each pin such as `2.1.0+pt113cu117` that no index in reach has to PyPI's 2.1.0."""
+    tagged = [requirement for requirement in request.requirements if "+" in (exact_version(requirement) or "")]
+    tagged = [requirement for requirement in tagged if not request.matrix.makers.tagging(requirement.name)]
+    tagged = [
+        requirement for requirement in tagged if requirement not in request.covered() and not listing.sources.others
+    ]
     changes = []
-    for one, offer in zip(tagged, listing.offers(tagged), strict=True):
+    for requirement, offer in zip(tagged, listing.offers(tagged), strict=True):
         if not offer.released:
-            public = f"=={(exact_version(one) or '').partition('+')[0]}"
-            changes.append(Change(one.name, str(one.specifier), public, "no index in reach has that build"))
-            wish = wish.with_range(one.name, public)
-    return wish, changes
+            public = f"=={(exact_version(requirement) or '').partition('+')[0]}"
+            changes.append(
+                Change(requirement.name, str(requirement.specifier), public, "no index in reach has that build")
+            )
+            request = request.with_range(requirement.name, public)
+    return request, changes
 
 
 def python_tiers(
     pythons: Sequence[PartialVersion], requirements: Sequence[Requirement], listing: Listing
 ) -> list[list[PartialVersion]]:
-    """Ever wider sets of `pythons`. An old pin has wheels only for old Pythons, and its source rarely builds."""
-    capped = [one for one in requirements if listing.as_of or is_capped(one)]
+    """Return ever wider sets of `pythons`, the first having wheels of the most pins. Old source rarely builds."""
+    capped = [requirement for requirement in requirements if listing.as_of or is_capped(requirement)]
     offers = list(zip(capped, listing.offers(capped), strict=True))
     misses = {
         python: sum(
-            bool(offer.pythons) and str(python) not in offer.pythons and applies(one, listing.platform, python)
-            for one, offer in offers
+            bool(offer.pythons) and str(python) not in offer.pythons and applies(requirement, listing.platform, python)
+            for requirement, offer in offers
         )
         for python in pythons
     }

@@ -66,6 +66,7 @@ class Cause(str, Enum):
     EXCLUDED = "excluded"
     SOURCE_BUILD = "source-build"
     RELAXED = "relaxed"
+    GAVE_UP = "gave-up"
     STALE_MATRIX = "stale-matrix"
     EVIDENCE = "evidence"
 

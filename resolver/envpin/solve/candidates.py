@@ -73,7 +73,7 @@ class Candidates:
         return applies(requirement, platform, python)
 
     def _covers(self, name: str, specifier: SpecifierSet) -> bool:
-        """The matrix need not list every release of a package without GPU code."""
+        """Return whether the matrix can choose within a range. It need not list every release of a plain package."""
         packages = members(name, self.matrix)
         if any(package.kind != "plain" and package.versions for package in packages):
             return True
@@ -91,7 +91,7 @@ class Candidates:
     def _unlisted_pins(self) -> list[Build]:
         """Exact pins on packages that the matrix lacks, which its rules may still name."""
         stated = (*self.passed_over, *filter(self._applies, self.options.constraints))
-        pins = ((name_of(each.name), exact_pin(each.specifier)) for each in stated)
+        pins = ((name_of(requirement.name), exact_pin(requirement.specifier)) for requirement in stated)
         return [Build(name, pin, "any") for name, pin in pins if pin and name not in self.matrix.names]
 
     @cached_property
@@ -129,7 +129,7 @@ class Candidates:
         return frozenset(name_of(extra) for requirement in own for extra in requirement.extras)
 
     def exclusion(self, build: Build) -> Finding | None:
-        """Why the options rule a build out, though it might work."""
+        """Return why the options rule a build out, though it might work."""
         options, cuda, kind = self.options, self.target.cuda, self.context.package(build).kind
         if options.pypi_only and build.index != PYPI and build.platform != "source":
             reason, fix = "is not on PyPI", "Leave out --pypi-only."
@@ -153,11 +153,11 @@ class Candidates:
         return Finding(Cause.EXCLUDED, "error", f"{describe(build)} {reason}", fix, build.origin, (build.name,))
 
     def unknowns(self, build: Build) -> list[Finding]:
-        """What is unknown about the build itself, which no flag would settle."""
+        """Return what is unknown about the build itself, which no flag would settle."""
         return [finding for finding in self.judge.check_build(build) if finding.is_unknown and not finding.missing]
 
     def may_choose(self, name: str, version: str) -> bool:
-        """Whether a build with exactly this version has no fault of its own."""
+        """Return whether a build with exactly this version has no fault of its own."""
         package, wanted = self.matrix.package(name), Version(version)
         release = Version(wanted.public)
         builds = self.builds_of(package, release) if package and release in package.versions else []
@@ -170,7 +170,7 @@ class Candidates:
         return any(member.kind == "extension" and other in member.dependencies for member in members(name, self.matrix))
 
     def wants(self, build: Build, name: str) -> bool:
-        """Whether choosing `build` brings a package into the stack."""
+        """Return whether choosing `build` brings a package into the stack."""
         package = self.context.package(build)
         if name not in package.dependencies:
             return False
@@ -182,7 +182,7 @@ class Candidates:
         return self._wanted[build, name]
 
     def _can_choose(self, name: str, needs: Sequence[Requirement]) -> bool:
-        """False for a plain or optional package whose needed releases are not listed: the installer finds those."""
+        """Return False for a plain or optional package whose needed releases only the installer can find."""
         package = self.matrix.package(name)
         if package is None or (package.kind != "plain" and not package.optional and package.versions):
             return package is not None

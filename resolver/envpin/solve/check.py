@@ -94,11 +94,11 @@ def _assumed(stack: Stack, verdicts: Sequence[Verdict], context: Context) -> tup
 
 def _judge(pinned: Pinned) -> tuple[Verdict, bool]:
     """Return the verdict on one platform, and whether all the builds are made for it."""
-    sound = pinned.sound_reading()
-    builds = pinned.likeliest_reading() if sound is None else sound
+    sound = pinned.sound_interpretation()
+    builds = pinned.likeliest_interpretation() if sound is None else sound
     stack, findings = pinned.stack(builds), pinned.findings(builds)
     loose = {name for name, domain in pinned.domains.items() if len(domain) > 1}
-    if sound is not None and errors_in(findings) and pinned.may_escape(builds, errors_in(findings)):
+    if sound is not None and errors_in(findings) and pinned.may_avoid(builds, errors_in(findings)):
         findings = [_possible(finding, "in one reading") for finding in by_severity(findings)]
         findings.append(unknown("the pins can be read in several ways", "Pin exact versions."))
     findings += (*pinned.notes, *overlaps.check_names(pinned.listed, pinned.matrix))

@@ -20,6 +20,7 @@ from envpin.model.finding import errors_in
 from envpin.model.requirements import parse_stored
 from envpin.solve.options import Options
 from envpin.solve.problem import Problem
+from envpin.solve.search import GaveUp
 
 MAX_PROVEN_SETS = 200
 """How many recorded sets one request judges before it gives them up."""
@@ -37,13 +38,15 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
+    """Requirements for a target whose Python may still be open."""
+
     requirements: Sequence[Requirement]
     target: Target
     matrix: Matrix
     options: Options
 
     def on(self, **changes: object) -> Request:
-        """The same request on a changed target."""
+        """Return the same request on a changed target."""
         return replace(self, target=replace(self.target, **changes))  # type: ignore[arg-type]
 
     def problem(self) -> Problem:
@@ -54,7 +57,7 @@ class Request:
         return (self.target.python,) if self.target.python else self.options.pythons or self.matrix.pythons
 
     def answer(self) -> Answer | None:
-        """The best stack as the options rank them."""
+        """Return the best stack as the options rank them."""
         if errors_in(Judge(self.target, self.matrix).machine()):
             return None
         must_be_proven = self.options.min_evidence >= Level.BUILT
@@ -72,7 +75,7 @@ class Request:
         return next(filter(None, (self.on(python=python).problem().any_stack(like) for python in pythons)), None)
 
     def newest(self) -> Answer | None:
-        """The newest stack without errors, under the first Python that allows it."""
+        """Return the newest stack without errors, under the first Python that allows it."""
         first, *others = self.pythons
         problem = self.on(python=first).problem()
         if not others:
@@ -102,12 +105,17 @@ class Request:
         return Answer(stack, target, evidence_level(stack, target, self.matrix), min_driver(stack, target, self.matrix))
 
     def _proven(self) -> Answer | None:
+        """Return the newest recorded set that fits."""
         wanted = max(self.options.min_evidence, Level.BUILT)
-        for python, pins in islice(self._recorded(wanted), MAX_PROVEN_SETS):
+        recorded = self._recorded(wanted)
+        for python, pins in islice(recorded, MAX_PROVEN_SETS):
             held = replace(self.options, constraints=(*self.options.constraints, *pins))
             found = replace(self.on(python=python), options=held).problem().solve()
             if found and (answer := self._answer(found.stack, python)).evidence >= wanted:
                 return answer
+        if self.options.min_evidence >= Level.BUILT and next(recorded, None):
+            message = f"the search gave up after {MAX_PROVEN_SETS} recorded sets, with no answer either way"
+            raise GaveUp(message, "Narrow the request, or lower --min-evidence.")
         return None
 
     def _recorded(self, level: Level) -> Iterator[tuple[PartialVersion, list[Requirement]]]:

@@ -18,11 +18,11 @@ from envpin.solve.problem import Problem
 
 
 def _spec(build: Build, stack: Stack, problem: Problem) -> str:
-    """Exact, except that an incidental package is only capped: the command then also works on a nearby Python."""
+    """Return a build's pin. An incidental package is only capped, so that the command works on a nearby Python."""
     if problem.context.package(build).kind == "plain" and build.name not in stack.requested:
         return f"{build.name}<={build.version}"
-    asked = (each.extras for each in problem.requirements if name_of(each.name) == build.name)
-    extras = ",".join(sorted({build.extra, *(extra for each in asked for extra in each)} - {""}))
+    asked = (requirement.extras for requirement in problem.requirements if name_of(requirement.name) == build.name)
+    extras = ",".join(sorted({build.extra, *(extra for group in asked for extra in group)} - {""}))
     name = f"{build.name}[{extras}]" if extras else build.name
     return f"{name} @ {build.url}" if build.url else f"{name}=={build.version}"
 
@@ -64,7 +64,9 @@ def install_commands(stack: Stack, problem: Problem) -> tuple[tuple[str, str], .
     if last:
         # What requires a source build must wait for it, or the installer would build it in isolation.
         waiting = [
-            _spec(b, stack, problem) for b in listed if any(problem.context.required(b, s.name) for s in against_torch)
+            _spec(build, stack, problem)
+            for build in listed
+            if any(problem.context.required(build, source.name) for source in against_torch)
         ]
         last += [spec for spec in waiting if spec not in last]
         first = [spec for spec in first if spec not in last]

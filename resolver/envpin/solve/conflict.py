@@ -25,14 +25,16 @@ MAX_REASONS = 4
 MAX_NEIGHBOURS = 40
 """How many releases around a pin are tried as the smallest change."""
 
-_Change = tuple[str, Request]
+_Variation = tuple[str, Request]
 
 
 class _Fact(NamedTuple):
+    """One thing that a request states: an option, a field of the target, a GPU or a requirement."""
+
     text: str
     drop: Callable[[Request], Request]
-    changes: Callable[[Request], Iterator[_Change]]
-    """Ways to change it, smallest first."""
+    changes: Callable[[Request], Iterator[_Variation]]
+    """The changed requests with their descriptions, smallest first."""
 
 
 def _option(name: str, text: str) -> _Fact:
@@ -46,7 +48,7 @@ def _field(name: str, value: PartialVersion) -> _Fact:
     def drop(request: Request) -> Request:
         return request.on(**{name: None})
 
-    def changes(request: Request) -> Iterator[_Change]:
+    def changes(request: Request) -> Iterator[_Variation]:
         for other in _neighbours(name, value, request):
             later = " or later" if name in ("driver", "glibc") and value.below(other) else ""
             yield f"{label} {other}{later}", request.on(**{name: other})
@@ -56,7 +58,7 @@ def _field(name: str, value: PartialVersion) -> _Fact:
 
 
 def _neighbours(name: str, value: PartialVersion, request: Request) -> list[PartialVersion]:
-    """Other values of a target's field, nearest first."""
+    """Return other values of a target's field, nearest first."""
     cuda = request.matrix.cuda
     if name == "driver":
         known = [PartialVersion.parse(str(branch)) for branch, _ in cuda.branches]
@@ -79,7 +81,7 @@ def _gpu(gpu: Gpu) -> _Fact:
     def drop(request: Request) -> Request:
         return request.on(gpus=tuple(other for other in request.target.gpus if other != gpu))
 
-    def changes(request: Request) -> Iterator[_Change]:
+    def changes(request: Request) -> Iterator[_Variation]:
         if len(request.target.gpus) > 1:
             yield f"leaving out {gpu.name}", drop(request)
 
@@ -94,7 +96,7 @@ def _requirement(requirement: Requirement) -> _Fact:
         ]
         return replace(request, requirements=kept, options=replace(request.options, constraints=tuple(constraints)))
 
-    def changes(request: Request) -> Iterator[_Change]:
+    def changes(request: Request) -> Iterator[_Variation]:
         name = name_of(requirement.name)
         if requirement.specifier and swapped(request, Requirement(name)).any_stack():
             for release in _releases_around(requirement, request):
@@ -107,7 +109,7 @@ def _requirement(requirement: Requirement) -> _Fact:
 
 
 def _releases_around(requirement: Requirement, request: Request) -> list[Version]:
-    """By distance from the specifier's own versions, the newer of two first."""
+    """Return the releases by distance from the specifier's own versions, the newer of two first."""
     releases = {release for member in members(name_of(requirement.name), request.matrix) for release in member.versions}
     edges = {
         Version(Version(clause.version.removesuffix(".*")).public)
@@ -116,7 +118,8 @@ def _releases_around(requirement: Requirement, request: Request) -> list[Version
     }
     place = {release: at for at, release in enumerate(sorted(releases | edges, reverse=True))}
     nearest = sorted(
-        releases, key=lambda it: (min((abs(place[it] - place[edge]) for edge in edges), default=0), place[it])
+        releases,
+        key=lambda release: (min((abs(place[release] - place[edge]) for edge in edges), default=0), place[release]),
     )
     return nearest[:MAX_NEIGHBOURS]
 
@@ -130,7 +133,9 @@ def _facts(request: Request) -> list[_Fact]:
     }
     fields = ("cuda", "gcc", "clang", "msvc", "nvcc", "glibc", "python", "driver")
     known = (
-        each for each in (*options.constraints, *request.requirements) if name_of(each.name) in request.matrix.names
+        requirement
+        for requirement in (*options.constraints, *request.requirements)
+        if name_of(requirement.name) in request.matrix.names
     )
     return [
         *(_option(name, text) for name, text in flags.items() if text),
@@ -146,7 +151,7 @@ def explain_conflict(request: Request) -> tuple[list[Finding], list[Alternative]
     try:
         return _explain(request, search)
     except GaveUp as error:
-        return [*conflict_reasons(request), Finding(Cause.NOT_JUDGED, "warning", error.message, error.hint)], []
+        return [*conflict_reasons(request), error.as_warning()], []
 
 
 def _explain(request: Request, search: ChangeSearch) -> tuple[list[Finding], list[Alternative]]:
@@ -188,7 +193,7 @@ def _headline(answer: Answer) -> str:
 
 
 def conflict_reasons(request: Request) -> list[Finding]:
-    """The judge's findings that prove the conflict, one for each kind of obstacle."""
+    """Return the judge's findings that prove the conflict, one for each kind of obstacle."""
     problem = request.problem().in_tier(ERRORS_ONLY)
     if machine := errors_in(problem.judge.machine()):
         return machine

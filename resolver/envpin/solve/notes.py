@@ -18,7 +18,7 @@ def is_gpu_package(name: str, matrix: Matrix) -> bool:
 
 
 def passed_over(names: Iterable[str], matrix: Matrix) -> Iterator[Finding]:
-    """Packages that were named and not judged."""
+    """Yield findings for the packages that were named and not judged."""
     others = []
     for name in names:
         if is_gpu_package(name, matrix):

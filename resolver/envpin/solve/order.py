@@ -11,27 +11,26 @@ from envpin.model import PYPI, Build
 
 
 def members(name: str, matrix: Matrix) -> list[Package]:
-    """The packages that can stand for a name, best first."""
+    """Return the packages that can stand for a name, best first."""
     package = matrix.package(name)
     if package is None:
         return []
-    return [member for each in package.served_by or (name,) if (member := matrix.package(each))]
+    return [member for served in package.served_by or (name,) if (member := matrix.package(served))]
 
 
-def reachable(requested: Sequence[str], matrix: Matrix) -> dict[str, set[str]]:
-    """Each package that the request can bring in, with those that it can bring in itself."""
-    found: dict[str, set[str]] = {}
-    queue = list(requested)
-    for name in queue:
-        if name not in found:
-            found[name] = {other for member in members(name, matrix) for other in member.dependencies} & matrix.names
-            queue += sorted(found[name])
+def reachable(requested: Sequence[str], matrix: Matrix) -> list[str]:
+    """Return the packages that the request can bring in."""
+    found = list(requested)
+    for name in found:
+        brought = {other for member in members(name, matrix) for other in member.dependencies} & matrix.names
+        found += sorted(brought.difference(found))
     return found
 
 
 def package_order(requested: Sequence[str], names: Sequence[str], matrix: Matrix) -> list[str]:
-    """A package comes before those that it bounds, or an old release that forgot its bounds would win.
+    """Return the names in order of preference.
 
+    A package comes before those that it bounds, or an old release that forgot its bounds would win.
     The exceptions: a package comes after the one that it is released with, and one that nobody asked for and that has
     no GPU code never holds back one that has.
     """
@@ -53,7 +52,7 @@ def package_order(requested: Sequence[str], names: Sequence[str], matrix: Matrix
 
 
 def best_first(builds: Sequence[Build], context: Context) -> list[Build]:
-    """One release's builds: a wheel before source, PyPI's first, then the newest CUDA that the driver fully knows."""
+    """Sort one release's builds: wheels before source, PyPI's first, then the newest CUDA that the driver knows."""
     driver = context.target.driver
     known = driver and context.cuda.paired_cuda(driver)
     no_gpu_code = context.target.gpus and not any(
@@ -71,7 +70,7 @@ def best_first(builds: Sequence[Build], context: Context) -> list[Build]:
 
 
 def display_order(builds: Sequence[Build], requested: Collection[str], context: Context) -> tuple[Build, ...]:
-    """Frameworks first, then what was asked for."""
+    """Sort a stack's builds: frameworks first, then what was asked for."""
 
     def rank(build: Build) -> tuple[bool, ...]:
         kind = context.package(build).kind

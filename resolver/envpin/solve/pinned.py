@@ -23,11 +23,13 @@ from envpin.solve.matching import matching_builds
 from envpin.solve.order import best_first, display_order, members
 from envpin.solve.search import BuildSearch
 
-MAX_READINGS = 200
-"""How many whole readings are judged one by one; with more, the verdict is left open."""
+MAX_INTERPRETATIONS = 200
+"""How many whole interpretations are judged one by one; with more, the verdict is left open."""
 
 
 class Pinned:
+    """The builds that each pin can mean. An interpretation of the pins is one of those builds for each package."""
+
     def __init__(
         self,
         pins: Sequence[Requirement],
@@ -60,8 +62,8 @@ class Pinned:
 
     def _drop_unconcerned(self) -> None:
         """Forget the pins that nothing can object to, so that the pairs to judge do not grow with a file's length."""
-        speakers = [build for builds in self.domains.values() for build in builds if self._speaks(build)]
-        named = {name for build in speakers for name in (build.name, *self.judge.peers(build))}
+        judged = [build for builds in self.domains.values() for build in builds if self._is_judged(build)]
+        named = {name for build in judged for name in (build.name, *self.judge.peers(build))}
         self.domains = {
             name: builds
             for name, builds in self.domains.items()
@@ -99,7 +101,7 @@ class Pinned:
         return build
 
     def _installable(self, builds: list[Build]) -> list[Build]:
-        """An installer would pass over the others, so they are readings only if nothing else is."""
+        """Return the builds that an installer would not pass over, or all of them if there are none."""
         fine = [build for build in builds if not any(error.cause in INSTALL_CAUSES for error in self._errors(build))]
         return fine or builds
 
@@ -118,11 +120,11 @@ class Pinned:
                     queue.append(self.domains[name])
 
     def _implied(self, package: Package, needs: Sequence[Sequence[Requirement]]) -> list[Build]:
-        """Any fitting build of a framework, or of what is released with one; another package only if pinned exactly."""
+        """Return the builds that `needs` can mean: any of a framework or its companion, else only an exact pin's."""
         if package.kind != "framework" and not package.follows:
             found = matching_builds(needs[0], self.context, exact=True) if len(needs) == 1 else []
             return found if len({build.version for build in found}) == 1 and found[0].confirmed else []
-        spans = {SpecifierSet(",".join(str(need.specifier) for need in each)) for each in needs}
+        spans = {SpecifierSet(",".join(str(need.specifier) for need in group)) for group in needs}
         return [
             build
             for release in package.versions
@@ -132,7 +134,7 @@ class Pinned:
         ]
 
     def own(self, build: Build) -> list[Finding]:
-        if not self._speaks(build):
+        if not self._is_judged(build):
             return []
         findings, package = self.judge.check_build(build), self.context.package(build)
         if not build.confirmed and package.kind == "plain" and not package.bounded:
@@ -141,7 +143,9 @@ class Pinned:
 
     def between(self, first: Build, second: Build) -> list[Finding]:
         pairs = ((first, second), (second, first))
-        return [found for build, other in pairs if self._speaks(build) for found in self.judge.check_pair(build, other)]
+        return [
+            found for build, other in pairs if self._is_judged(build) for found in self.judge.check_pair(build, other)
+        ]
 
     def _errors(self, build: Build) -> list[Finding]:
         return errors_in(self.own(build))
@@ -149,12 +153,12 @@ class Pinned:
     def _fit(self, first: Build, second: Build) -> bool:
         return not errors_in(self.between(first, second))
 
-    def _speaks(self, build: Build) -> bool:
+    def _is_judged(self, build: Build) -> bool:
         """A stand-in for a package that the matrix lacks is judged only by what others require of it."""
         return build.name in self.matrix.names or build.confirmed or bool(torch_in_tag(build.version))
 
     def stack(self, builds: Sequence[Build]) -> Stack:
-        known = [build for build in builds if self._speaks(build)]
+        known = [build for build in builds if self._is_judged(build)]
         return Stack(display_order(known, self.judge.requested, self.context), self.judge.requested)
 
     def findings(self, builds: Sequence[Build]) -> list[Finding]:
@@ -162,8 +166,8 @@ class Pinned:
         findings += (finding for first, second in combinations(builds, 2) for finding in self.between(first, second))
         return findings + self.judge.check_stack(self.stack(builds))
 
-    def sound_reading(self) -> list[Build] | None:
-        """One build per package with no error in any of them or between any two."""
+    def sound_interpretation(self) -> list[Build] | None:
+        """Return one build per package with no error in any of them or between any two."""
         sound = {name: [build for build in builds if not self._errors(build)] for name, builds in self.domains.items()}
         settled = [builds[0] for builds in sound.values() if len(builds) == 1]
         if not all(sound.values()) or not all(self._fit(*pair) for pair in combinations(settled, 2)):
@@ -177,8 +181,8 @@ class Pinned:
         chosen = BuildSearch(order, loose.__getitem__, self._fit, order).best()
         return None if chosen is None else [*settled, *chosen.values()]
 
-    def may_escape(self, builds: Sequence[Build], errors: Sequence[Finding]) -> bool:
-        """Whether another reading may be free of the errors that only the whole stack showed in this one."""
+    def may_avoid(self, builds: Sequence[Build], errors: Sequence[Finding]) -> bool:
+        """Return whether another interpretation may lack the errors that only the whole stack showed in this one."""
         if errors_in(self.judge.machine()):
             return False
         named = {name for error in errors for name in error.packages}
@@ -186,14 +190,16 @@ class Pinned:
         for build in builds:
             domain = next(domain for domain in self.domains.values() if build in domain)
             # Others matter only by what they lend or compile, which one build of each kind shows.
-            kinds = {(it.platform, it.variant, it.extra): it for it in reversed(domain)}
+            kinds = {(other.platform, other.variant, other.extra): other for other in reversed(domain)}
             choices.append(domain if build.name in named else list(kinds.values()))
-        if prod(map(len, choices)) > MAX_READINGS:
+        if prod(map(len, choices)) > MAX_INTERPRETATIONS:
             return True
-        return any(not errors_in(self.judge.check_stack(self.stack(reading))) for reading in product(*choices))
+        return any(
+            not errors_in(self.judge.check_stack(self.stack(interpretation))) for interpretation in product(*choices)
+        )
 
-    def likeliest_reading(self) -> list[Build]:
-        """For each package in turn, the best build among those with the fewest kinds of error."""
+    def likeliest_interpretation(self) -> list[Build]:
+        """Return, for each package in turn, the best build among those with the fewest kinds of error."""
         chosen: list[Build] = []
 
         def errors(build: Build) -> int:

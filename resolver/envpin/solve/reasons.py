@@ -19,7 +19,7 @@ def _for_this_vendor(build: Build, problem: Problem) -> bool:
 
 
 def relevant(builds: Sequence[Build], problem: Problem) -> list[Build]:
-    """The builds that a user would expect to fit: those for the right kind of GPU, if there are any."""
+    """Return the builds that a user would expect to fit: those for the right kind of GPU, if there are any."""
     right = [build for build in builds if _for_this_vendor(build, problem)]
     return sorted(right or builds, key=lambda build: problem.exclusion(build) is not None)
 
@@ -65,7 +65,7 @@ def _no_partner(build: Build, name: str, problem: Problem, depth: int) -> Findin
 
 
 def why_not_newer(stack: Stack, problem: Problem) -> Iterator[Finding]:
-    """For each requested package and each framework: what stops its next release, and its newest."""
+    """Yield what stops the next release and the newest one of each requested package and each framework."""
     for chosen in stack.builds:
         package = problem.context.package(chosen)
         if chosen.name not in stack.requested and package.kind != "framework":

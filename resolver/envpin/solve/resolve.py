@@ -29,7 +29,7 @@ _DEFAULTS = Options()
 def resolve(
     requirements: Sequence[Requirement], target: Target, matrix: Matrix, options: Options = _DEFAULTS
 ) -> Resolution:
-    """Names that the matrix lacks are passed over."""
+    """Return the best stack, or why there is none. Names that the matrix lacks are passed over."""
     platform = target.platform or next((gpu.platform for gpu in target.gpus if gpu.platform), "linux")
     request = Request(requirements, replace(target, platform=platform), matrix, options)
     answer = request.answer()
@@ -45,12 +45,14 @@ def resolve(
     findings += overlaps.check_names(
         {*stack.packages, *(name_of(asked.name) for asked in problem.requirements)}, matrix
     )
-    findings += notes.passed_over((name_of(each.name) for each in problem.passed_over), matrix)
+    findings += notes.passed_over((name_of(requirement.name) for requirement in problem.passed_over), matrix)
     findings += notes.unjudged_dependencies(stack, problem.context)
     findings += notes.source_builds(stack, problem.context)
     alternatives: list[Alternative] = []
     if options.explain:
-        held_back = answer.evidence >= Level.BUILT and not all(_is_latest(it, matrix) for it in _leads(stack, matrix))
+        held_back = answer.evidence >= Level.BUILT and not all(
+            _is_latest(build, matrix) for build in _leads(stack, matrix)
+        )
         newest = request.newest() if held_back else answer
         findings += _not_newer(answer, newest or answer, request)
         alternatives += _for_older_drivers(answer, request) if target.driver is None else ()
@@ -67,7 +69,7 @@ def resolve(
 
 
 def _usable(stack: Stack, target: Target, matrix: Matrix) -> Stack:
-    """Without an optional package that cannot use this machine: it is installed, but no part of the answer."""
+    """Return the stack without the optional packages that cannot use this machine, though they are installed."""
     judge = Judge(target, matrix, (build.name for build in stack.builds))
     optional = (build for build in stack.builds if matrix.package_of(build).optional)
     unusable = [build for build in optional if errors_in(judge.check_build(build))]
@@ -92,8 +94,10 @@ def _not_newer(answer: Answer, newest: Answer, request: Request) -> Iterator[Fin
 
 
 def _leads(stack: Stack, matrix: Matrix) -> list[Build]:
-    """The builds whose age the user cares about."""
-    return [it for it in stack.builds if it.name in stack.requested or matrix.package_of(it).kind == "framework"]
+    """Return the builds whose age the user cares about."""
+    return [
+        build for build in stack.builds if build.name in stack.requested or matrix.package_of(build).kind == "framework"
+    ]
 
 
 def _is_latest(build: Build, matrix: Matrix) -> bool:

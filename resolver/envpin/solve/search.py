@@ -8,7 +8,7 @@ from itertools import chain
 
 from packaging.version import Version
 
-from envpin.model import Build
+from envpin.model import Build, Cause, Finding
 from envpin.model.spans import parse_version, within
 from envpin.util.errors import EnvpinError
 
@@ -22,6 +22,9 @@ _Span = Callable[[Build, str], str]
 
 class GaveUp(EnvpinError):
     """A search ran out of steps, so nothing is known either way."""
+
+    def as_warning(self) -> Finding:
+        return Finding(Cause.GAVE_UP, "warning", self.message, self.hint)
 
 
 class _Pick:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from envpin.solve.search import GaveUp
 
-MAX_TRIALS = 1000
+MAX_TRIALS = 5000
 """The step budget of one smallest-change search. A step is one trial of a changed request."""
 _MAX_SHORTCUTS = 120
 """How many smaller subsets are tried once a minimal one is known."""
