@@ -9,8 +9,7 @@ import yaml
 
 from envpin.images.catalog import Catalog
 from envpin.images.context import refresh_snapshot
-from envpin.images.dockerfile import quoted
-from envpin.images.rebase import rebased
+from envpin.images.dockerfile import quoted, rebased
 from envpin.images.recipe import image_target
 from envpin.lockfile.model import File, LockedPackage
 from envpin.matrix.store import Matrix

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from envpin.runs.init import OVERLAY, WORKFLOW
-from envpin.runs.workflow import own_workflow
+from envpin.runs.workflow import OVERLAY, WORKFLOW, own_workflow
 
 OWN = Path(__file__).parents[2] / ".github" / "workflows" / "nightly.yml"
 TOOLS = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])

@@ -7,9 +7,10 @@ import re
 from typing import TYPE_CHECKING
 
 from envpin.cli.options import add_common_flags
+from envpin.matrix.cells import load_settings
+from envpin.matrix.store import Matrix
 
 if TYPE_CHECKING:
-    from envpin.matrix.store import Matrix
     from envpin.runs.plan import PlannedCell
 
 DEFAULT_BUDGET = 20
@@ -39,7 +40,6 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def plan_from(args: argparse.Namespace, matrix: Matrix) -> list[PlannedCell]:
-    from envpin.matrix.cells import load_settings
     from envpin.runs import clock
     from envpin.runs.plan import Planner, shard
 

@@ -22,11 +22,10 @@ from docker.utils import create_archive
 from envpin.images.base import LocalBase, make_base
 from envpin.images.catalog import tag_name
 from envpin.images.context import files_to_send, platform_of, project_of
-from envpin.images.dockerfile import SUPPORT
+from envpin.images.dockerfile import SUPPORT, rebased
 from envpin.images.engine import Engine, Image, Progress, quiet
 from envpin.images.faults import build_fault
 from envpin.images.notes import left_out
-from envpin.images.rebase import rebased
 from envpin.images.settings import as_build_arguments, machine_settings
 from envpin.matrix.store import Matrix
 from envpin.project.read import read_project

@@ -80,13 +80,8 @@ def _own_ignores(folder: Path) -> str:
 def _ignores(project: Project, recipe: ImageRecipe) -> str:
     lines = [template("dockerignore-secrets") + template("dockerignore").rstrip()]
     if any(package.native for package in recipe.local):
-        lines += [
-            "# Extensions built on this machine",
-            "**/*.cpython-*.so",
-            "**/*.abi3.so",
-            "**/build/temp.*",
-            "**/build/lib.*",
-        ]
+        lines.append("# Extensions built on this machine")
+        lines += ["**/*.cpython-*.so", "**/*.abi3.so", "**/build/temp.*", "**/build/lib.*"]
     if root := project.root:
         environments = {path.parent for mark in ("pyvenv.cfg", "conda-meta") for path in root.glob(f"*/{mark}")}
         if found := sorted(pattern_for(path.name) for path in environments if not path.is_symlink()):
@@ -132,19 +127,15 @@ def _support_files(recipe: ImageRecipe, lock_dir: Path, catalog: Catalog) -> dic
     for file, packages in groups.items():
         files[file] = render(lock, [_with_local_files(package, lock_dir, files) for package in packages])
     if recipe.source_builds or recipe.local:
-        files["build-constraints.txt"] = "".join(
-            f"{text}\n" for text in ("# Bounds on build tools", *lock.build_constraints)
-        )
+        files["build-constraints.txt"] = "\n".join(["# Bounds on build tools", *lock.build_constraints, ""])
     if recipe.cuda_base or any(recipe.libraries.values()):
         files["gather_cuda.sh"] = template("gather_cuda.sh")
     if recipe.toolkit:
         files["sitecustomize.py"] = template("sitecustomize.py")
     if recipe.local:
         packages_json = {"format": FORMAT, "packages": [package._asdict() for package in recipe.local]}
-        files |= {
-            "local.json": json.dumps(packages_json, indent=2) + "\n",
-            "local_packages.py": template("local_packages.py"),
-        }
+        files["local.json"] = json.dumps(packages_json, indent=2) + "\n"
+        files["local_packages.py"] = template("local_packages.py")
     return files
 
 
@@ -180,11 +171,8 @@ def _read_manifest(out: Path) -> dict[str, str]:
     except ValueError:
         manifest = None
     texts = isinstance(manifest, dict) and [manifest.get(key, "") for key in ("project", "ignore", "platform")]
-    if (
-        not texts
-        or manifest.get("format") != FORMAT
-        or not all(isinstance(text, str) and "\0" not in text for text in texts)
-    ):
+    is_sound = texts and all(isinstance(text, str) and "\0" not in text for text in texts)
+    if not is_sound or manifest.get("format") != FORMAT:
         hint = f"Run `{command_line('dockerfile', '--out', out, '--force')}` in the project's directory."
         raise InputError(f"{out / _MANIFEST} is not of format {FORMAT}", hint)
     return dict(manifest)

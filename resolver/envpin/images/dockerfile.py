@@ -9,11 +9,13 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from envpin.images.base import LocalBase
 from envpin.images.catalog import CudaImage
-from envpin.images.recipe import ImageRecipe
+from envpin.images.recipe import LOCAL, ImageRecipe, is_known_base
 from envpin.images.toolkit import Toolkit
 from envpin.index.urls import is_url
 from envpin.model import PartialVersion
+from envpin.util.errors import InputError
 from envpin.util.paths import bundled
 from envpin.util.redact import redact
 
@@ -94,7 +96,7 @@ class _Writer:
         return self._gather("cuda", self.recipe.cuda_base, toolkit.source, ["toolkit", *cudnn], bool(cudnn) or full)
 
     def _gather(self, stage: str, image: str, source: CudaImage, words: Iterable[str], full: bool) -> str:
-        """Return a stage that gathers CUDA files. Its comment tells `rebase` which local base can replace the image."""
+        """Return a stage that gathers CUDA files. Its comment tells `rebased` which local base can replace it."""
         what = f"CUDA {source.version}{' with its libraries' * full}"
         return _fill("cuda", what=what, image=image, stage=stage, support=SUPPORT, arguments=" ".join(words))
 
@@ -159,10 +161,8 @@ class _Writer:
 
     def _build(self) -> str:
         recipe, toolkit = self.recipe, self.recipe.toolkit
-        parts = [
-            "# Compilers stay in this stage; only what they build, in /built, goes on.",
-            "FROM dependencies AS build",
-        ]
+        parts = ["# Compilers stay in this stage; only what they build, in /built, goes on."]
+        parts += ["FROM dependencies AS build"]
         if toolkit and not toolkit.at_run_time:
             parts += [self._with_toolkit(toolkit, recipe.build_packages)]
         else:
@@ -184,12 +184,10 @@ class _Writer:
         copy = f"COPY --chown=app:app {self.code} /app" if recipe.has_code else ""
         user = ["USER 1000:1000", 'CMD ["python"]']
         if any(not package.native for package in recipe.local):
-            files = " ".join(
-                f"{SUPPORT}/{name}" for name in ("local.json", "local_packages.py", "build-constraints.txt")
-            )
-            install = (
-                f"RUN {self.mounts}python3 /opt/envpin/with_index.py python3 /opt/envpin/local_packages.py install"
-            )
+            names = ("local.json", "local_packages.py", "build-constraints.txt")
+            files = " ".join(f"{SUPPORT}/{name}" for name in names)
+            script = "python3 /opt/envpin/with_index.py python3 /opt/envpin/local_packages.py"
+            install = f"RUN {self.mounts}{script} install"
             code = [f"COPY {files} /opt/envpin/", copy, install, *user]
         else:
             code = [*user, copy]
@@ -226,3 +224,32 @@ def labels(recipe: ImageRecipe) -> dict[str, str]:
 def render_dockerfile(recipe: ImageRecipe, code: str = ".") -> str:
     """Return the Dockerfile. `code` is where the project lies in the build context."""
     return "\n\n".join(_Writer(recipe, code).stages()) + "\n"
+
+
+def _with_image(dockerfile: str, stage: str, image: str, then: str = "") -> str:
+    return re.sub(rf"(?m)^FROM \S+ AS {re.escape(stage)}\n", lambda _: f"FROM {image} AS {stage}\n{then}", dockerfile)
+
+
+def rebased(dockerfile: str, base: str, cuda_base: str) -> str:
+    """Return a Dockerfile that envpin wrote, put on other base images."""
+    if not base and not cuda_base:
+        return dockerfile
+    python = re.search(r'uv venv --python "(3\.\d+)', dockerfile)
+    if not python:
+        raise InputError("envpin did not write this Dockerfile, so --base cannot apply", "Edit its FROM line.")
+    base = LocalBase(python[1]).tag if base == LOCAL else base
+    if (local := LocalBase.named(base)) and local.python != python[1]:
+        raise InputError(f"{base} holds Python {local.python}, and the lock is for {python[1]}", "Use --base local.")
+    stages = re.findall(r"(?m)^# CUDA ([\d.]+\d)( with its libraries)?\..*\nFROM \S+ AS (\S+)$", dockerfile)
+    if not stages and (cuda := re.search(r"needs the CUDA (\S+) toolkit", dockerfile)):  # It has no such comments.
+        stages = [(cuda[1], "libcudnn" in dockerfile, "cuda")]
+    for version, full, stage in stages if cuda_base or local else ():
+        made = LocalBase(python[1], version, bool(full)).tag
+        dockerfile = _with_image(dockerfile, stage, made if cuda_base in ("", LOCAL) else cuda_base)
+    if base:
+        prepare = template("any-base.Dockerfile")
+        dockerfile = _with_image(
+            dockerfile, "tools", base, "" if is_known_base(base) or prepare in dockerfile else prepare
+        )
+        dockerfile = re.sub(r'(?<=image\.base\.name=)"[^"]*"', lambda _: quoted(base), dockerfile)
+    return dockerfile

@@ -206,11 +206,7 @@ class _Installer:
         if package is None or outcome.error.startswith("No solution"):
             raise OutsideError(f"cannot {action}: " + "\n".join(lines), "Check that the index still has these files.")
         errors = [line for line in lines[:-_OUTPUT_LINES] if re.search(r"\berror:", line)][:10]
-        hint = (
-            "Pass --no-project to install the rest."
-            if package.is_project
-            else "Pass --wheels-only to install the rest."
-        )
+        hint = f"Pass {'--no-project' if package.is_project else '--wheels-only'} to install the rest."
         raise EnvpinError(f"cannot {action}:\n" + "\n".join([*errors, *lines[-_OUTPUT_LINES:]]), hint)
 
 

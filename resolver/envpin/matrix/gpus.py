@@ -37,24 +37,14 @@ class _GpuRow(NamedTuple):
     layer: int
 
 
-class _Alias(NamedTuple):
-    names: str
-    gpus: str
-    ask: bool
-
-
 def _listed(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _read_rows(documents: Sequence[Row]) -> tuple[list[_GpuRow], list[_Alias]]:
+def _read_rows(documents: Sequence[Row]) -> tuple[list[_GpuRow], list[Row]]:
     """The rows of every layer, and the aliases with the last layer's first."""
-    rows: list[_GpuRow] = []
-    aliases: list[_Alias] = []
-    for layer, document in enumerate(documents):
-        rows += [_row(row, layer) for row in document.get("gpu", ())]
-        aliases[:0] = [_Alias(row["names"], row["gpus"], row.get("ask", False)) for row in document.get("alias", ())]
-    return rows, aliases
+    rows = [_row(row, layer) for layer, document in enumerate(documents) for row in document.get("gpu", ())]
+    return rows, [alias for document in reversed(documents) for alias in document.get("alias", ())]
 
 
 def _row(row: Row, layer: int) -> _GpuRow:
@@ -93,7 +83,7 @@ def find_gpus(text: str, documents: Sequence[Row]) -> tuple[Gpu, ...]:
         raise InputError(f"{text[:40]!r}... is too long for a GPU name", "Give the model alone, such as a100.")
     if alias := _alias_for(text, aliases):
         gpus = tuple(_gpus_of(alias, rows))
-        if alias.ask:
+        if alias.get("ask"):
             raise _ambiguous(text, gpus)
         return gpus
     found = _candidates(text, rows)
@@ -127,7 +117,7 @@ def lint_gpus(document: Row, below: Sequence[Row] = ()) -> Iterator[str]:
         seen.add(key)
     known, _ = _read_rows([*below, document])
     for number, alias in enumerate(aliases, 1):
-        for name in _listed(alias.gpus):
+        for name in _listed(alias["gpus"]):
             if not _only_gpu(name, known):
                 yield f"alias[{number}].gpus: {name!r} is not one known GPU"
 
@@ -154,13 +144,14 @@ def _spellings(rows: Sequence[_GpuRow], containing: str = "") -> list[_Spelling]
     return [spelling for spelling in found if spelling.row.layer == last_layer[spelling.identity]]
 
 
-def _alias_for(text: str, aliases: Sequence[_Alias]) -> _Alias | None:
+def _alias_for(text: str, aliases: Sequence[Row]) -> Row | None:
     name = spaced(text).removeprefix("nvidia ")
     for prefix in _ALIAS_PREFIXES:
         name = name.removeprefix(prefix)
     start = re.split("[^a-z]", name)[0] + name[1:2] * name[1:2].isdigit()
     for alias in aliases:
-        if start in alias.names.lower() and any(fits_pattern(pattern, name) for pattern in _listed(alias.names)):
+        names = alias["names"]
+        if start in names.lower() and any(fits_pattern(pattern, name) for pattern in _listed(names)):
             return alias
     return None
 
@@ -170,10 +161,10 @@ def _only_gpu(name: str, rows: Sequence[_GpuRow]) -> Gpu | None:
     return found[0] if len({_architecture(gpu) for gpu in found}) == 1 else None
 
 
-def _gpus_of(alias: _Alias, rows: Sequence[_GpuRow]) -> Iterator[Gpu]:
-    for name in _listed(alias.gpus):
+def _gpus_of(alias: Row, rows: Sequence[_GpuRow]) -> Iterator[Gpu]:
+    for name in _listed(alias["gpus"]):
         if not (gpu := _only_gpu(name, rows)):
-            message = f"gpus.toml: alias {alias.names!r} names {name!r}, which is not one known GPU"
+            message = f"gpus.toml: alias {alias['names']!r} names {name!r}, which is not one known GPU"
             raise InputError(message, "Write the model in full, or add a gpu row for it.")
         yield gpu
 
@@ -262,7 +253,7 @@ def _ambiguous(text: str, gpus: Iterable[Gpu]) -> InputError:
     )
 
 
-def _unknown(text: str, rows: Sequence[_GpuRow], aliases: Sequence[_Alias]) -> InputError:
+def _unknown(text: str, rows: Sequence[_GpuRow], aliases: Sequence[Row]) -> InputError:
     if capability := capability_in(text):
         known = ", ".join(map(str, sorted({row.gpu.sm for row in rows if row.gpu.sm})))
         return InputError(f"no GPU has compute capability {capability}", f"The known ones are {known}.")
@@ -274,7 +265,7 @@ def _unknown(text: str, rows: Sequence[_GpuRow], aliases: Sequence[_Alias]) -> I
     return InputError(f"unknown GPU {text!r}", f"{first} {_GIVE_CAPABILITY}.")
 
 
-def _suggestions(text: str, rows: Sequence[_GpuRow], aliases: Sequence[_Alias]) -> list[str]:
+def _suggestions(text: str, rows: Sequence[_GpuRow], aliases: Sequence[Row]) -> list[str]:
     from difflib import SequenceMatcher
 
     typed = undecorated(without_label(text)).replace(" ", "").removeprefix("nvidia")
@@ -286,7 +277,7 @@ def _suggestions(text: str, rows: Sequence[_GpuRow], aliases: Sequence[_Alias]) 
         for form in (spelling.name.core, full, full.removeprefix("geforce").removeprefix("radeon"))
     ]
     for alias in aliases:
-        names = _listed(alias.names.replace("*", size[0] if size else ""))
+        names = _listed(alias["names"].replace("*", size[0] if size else ""))
         forms += [(spaced(name).replace(" ", ""), name) for name in names]
     matcher = SequenceMatcher(b=typed)
     scores: dict[str, float] = {}

@@ -89,10 +89,8 @@ def _builds(document: Row, kind: str, matrix: Matrix) -> Iterator[str]:
         if index != PYPI and compact["platform"] != "source" and not matrix.index_url(index):
             yield f"build[{number}].index: {index!r} is neither a URL nor a name in matrix.toml"
         for row in declared_rows(compact) if kind == "declared" else (compact,):
-            key, pythons = (
-                (row["version"], row["platform"], index, row.get("variant", "")),
-                set(words(row.get("pythons"))),
-            )
+            key = (row["version"], row["platform"], index, row.get("variant", ""))
+            pythons = set(words(row.get("pythons")))
             first, served = seen.setdefault(key, (number, pythons))
             if first != number and kind == "declared" and (pythons & served or not pythons or not served):
                 yield f"build[{number}]: overlaps build[{first}] at {row['version']} on {row['platform']}"
@@ -136,11 +134,8 @@ def _overlaps(document: Row) -> Iterator[str]:
             platforms = [set(words(row["platform"])) for row in (earlier, later) if "platform" in row]
             keys = earlier.keys() & later.keys() - {"versions", "platform", "source", "note"}
             differ = table == "compile" or any(earlier[key] != later[key] for key in keys)
-            if (
-                differ
-                and not spans.is_unsatisfiable()
-                and not (len(platforms) == 2 and platforms[0].isdisjoint(platforms[1]))
-            ):
+            apart = spans.is_unsatisfiable() or (len(platforms) == 2 and platforms[0].isdisjoint(platforms[1]))
+            if differ and not apart:
                 yield f"{table}[{second}].versions: overlaps {table}[{first}]"
 
 

@@ -15,9 +15,7 @@ from typing import Any, Literal, NamedTuple
 from envpin.images.engine import Progress
 from envpin.images.smoke import SmokeOptions, checks_hash, refuse_empty
 from envpin.lock.engine import make_lock
-from envpin.matrix.cells import load_settings
 from envpin.matrix.evidence_tables import REPEATS
-from envpin.matrix.store import Matrix
 from envpin.model.cell import Cell
 from envpin.model.evidence import Record, arch_key, build_key, split_key
 from envpin.model.finding import errors_in
@@ -76,22 +74,6 @@ class Executor:
     """Run a cell even if it has a result of the last day."""
     pause: Callable[[float], None] = time.sleep
 
-    @classmethod
-    def create(
-        cls,
-        matrix: Matrix,
-        gpus: Sequence[str],
-        make_runner: Callable[[], Runner],
-        results: Path,
-        smoke: SmokeOptions,
-        again: bool,
-    ) -> Executor:
-        """Return an executor that adds the checks of cells.toml to `smoke`."""
-        settings = load_settings(matrix, gpus)
-        files = list(dict.fromkeys((*settings.checks, *(path.resolve() for path in smoke.files))))
-        refuse_empty(files)
-        return cls(CellResolver(matrix, settings), make_runner(), results, replace(smoke, files=files), again)
-
     def run(self, cell: Cell, progress: Progress) -> CellOutcome:
         """Run a cell until it has passed or has failed twice, since only a repeated failure counts."""
         runs = [] if self.again else list(self._earlier(cell))
@@ -110,21 +92,20 @@ class Executor:
                 self.pause(pauses.pop(0))
         files = tuple(run.path for run in runs)
         if failure := runs[-1].failure:
-            return CellOutcome(
-                cell, "failed", f"{failure.cause} on {failure.hardware}: {failure.summary}", files, resumed
-            )
+            detail = f"{failure.cause} on {failure.hardware}: {failure.summary}"
+            return CellOutcome(cell, "failed", detail, files, resumed)
         levels = "; ".join(f"{record.level} for {record.hardware}" for record in runs[-1].records)
         return CellOutcome(cell, "passed", "\n  ".join((levels, *_said_by_own_checks(files[-1]))), files, resumed)
 
     def _earlier(self, cell: Cell) -> Iterator[SavedRun]:
         since = clock.shifted(clock.now(), -1)
-        own_checks = checks_hash(self.smoke.files)[:16] if self.smoke.files else None
+        wanted_hash = checks_hash(self.smoke.files)[:16] if self.smoke.files else None
         for path in sorted(self.results.glob(f"{_stem(cell)}@*.json")):
             with suppress(InputError, Inconclusive):
                 records = records_in(path, self.cells.matrix)
                 first, enough = records[0], any(record.gpu or record.failed for record in records)
                 same = (first.cell, first.runner) == (cell.id, self.runner.name) and first.when >= since
-                if same and (first.failed or own_checks in (None, first.checks)):
+                if same and (first.failed or wanted_hash in (None, first.checks)):
                     yield from [SavedRun(path, records)] if enough or not self.smoke.require_gpu else []
 
     def _attempt(self, cell: Cell, runs: list[SavedRun], progress: Progress) -> None:
@@ -170,6 +151,13 @@ class Executor:
         path = inside(self.results, f"{_stem(cell)}@{result.when.replace(':', '')}-{result.run[:8]}.json")
         write_atomic(path, text)
         return SavedRun(path, records)
+
+
+def own_checks(cells: CellResolver, named: Sequence[Path]) -> list[Path]:
+    """Return the user's checks: those of cells.toml, then the `named` ones. Raise InputError for an empty one."""
+    files = list(dict.fromkeys((*cells.settings.checks, *(path.resolve() for path in named))))
+    refuse_empty(files)
+    return files
 
 
 def lock_cell(cells: CellResolver, runner: Runner, cell: Cell, directory: Path) -> tuple[ResolvedCell, LockedCell]:

@@ -18,6 +18,7 @@ from envpin.model.cell import Cell, Pin
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.requirements import name_of, parse_stored
 from envpin.model.spans import in_range, parse_version, within
+from envpin.util import toml_text
 from envpin.util.files import read_text, write_atomic
 from envpin.util.guard import inside
 
@@ -117,20 +118,12 @@ def write_rule(layer: Path, owner: str, rule: Row, *, drop: bool = False) -> Pat
     for number in reversed([number for number, row in enumerate(rows) if row.get("id") == rule["id"]]):
         del rows[number]
     if not drop:
-        rows.append({key: _inline(value) for key, value in rule.items()})
+        rows.append({key: tomlkit.value(toml_text.value(value)) for key, value in rule.items()})
     if rows:
         write_atomic(path, tomlkit.dumps(document))
     else:
         path.unlink(missing_ok=True)
     return path
-
-
-def _inline(value: object) -> object:
-    if not isinstance(value, dict):
-        return value
-    table = tomlkit.inline_table()
-    table.update(value)
-    return table
 
 
 def bounds_in(matrix: Matrix) -> list[LearnedBound]:

@@ -31,8 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.bisect import learn_bound
-    from envpin.runs.bisect_inputs import named_pair, open_pairs
+    from envpin.runs.bisect import learn_bound, named_pair, open_pairs
     from envpin.runs.record import writable_layer
 
     matrix = load_matrix(args)

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.init import cells_file, init, installed_from
+    from envpin.runs.workflow import cells_file, init, installed_from
 
     matrix = load_matrix(args)
     cells = cells_file(args.gpu, args.python, args.runner, matrix)

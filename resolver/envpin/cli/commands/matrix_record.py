@@ -14,15 +14,11 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.runs import RESULTS
 from envpin.util.errors import InputError
-
-if TYPE_CHECKING:
-    from envpin.runs.record import RecordSummary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,23 +38,16 @@ def run(args: argparse.Namespace) -> int:
         added = [entry.to_json() for entry in outcome.added]
         output.print_json({**vars(outcome), "added": added, "matrix": str(layer)})
     else:
-        _print(outcome, layer)
+        for entry in outcome.added:
+            output.say(f"{entry.outcome:6} {entry.cell} ({entry.hardware}) {entry.summary}".rstrip())
+        remarks = {"lifted": outcome.lifted, "not counted": outcome.inconclusive, "refused": outcome.refused}
+        for label, lines in remarks.items():
+            for line in lines:
+                output.say(f"{label}: {line}")
+        output.say(f"{len(outcome.added)} new records in {layer}; {outcome.known} were there already.")
         if outcome.added and layer.resolve() not in (own.resolve() for own in matrix.layers):
             output.say(f"See them with: {with_layer(matrix, layer).command('matrix', 'list')}")
     if outcome.refused:
         more = f" (and {len(outcome.refused) - 1} more)" if outcome.refused[1:] else ""
         raise InputError(output.clean(outcome.refused[0]) + more, "Run that again. Every usable file was recorded.")
     return 0
-
-
-def _print(outcome: RecordSummary, layer: Path) -> None:
-    for entry in outcome.added:
-        output.say(f"{entry.outcome:6} {entry.cell} ({entry.hardware}) {entry.summary}".rstrip())
-    for label, lines in (
-        ("lifted", outcome.lifted),
-        ("not counted", outcome.inconclusive),
-        ("refused", outcome.refused),
-    ):
-        for line in lines:
-            output.say(f"{label}: {line}")
-    output.say(f"{len(outcome.added)} new records in {layer}; {outcome.known} were there already.")

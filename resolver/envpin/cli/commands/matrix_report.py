@@ -16,6 +16,7 @@ from pathlib import Path
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.planning import positive
+from envpin.matrix.cells import load_settings
 from envpin.matrix.targets import parse_number
 from envpin.util.errors import InputError
 from envpin.util.files import write_atomic
@@ -34,7 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.matrix.cells import load_settings
     from envpin.runs import clock, render
     from envpin.runs.report import Report
 

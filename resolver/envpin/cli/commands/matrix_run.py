@@ -18,13 +18,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envpin.cli import output
 from envpin.cli.options import load_matrix
 from envpin.cli.planning import add_plan_flags, plan_from, positive
+from envpin.matrix.cells import load_settings
 from envpin.model.cell import Cell
 from envpin.model.evidence import RUNNERS
 from envpin.runs import RESULTS
@@ -54,7 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from envpin.images.smoke import SmokeOptions
-    from envpin.runs.execute import Executor
+    from envpin.runs.cells import CellResolver
+    from envpin.runs.execute import Executor, own_checks
     from envpin.runs.plan import shard
     from envpin.runs.record import record_command
     from envpin.runs.runners import GB, RUNNER_TYPES
@@ -64,9 +65,10 @@ def run(args: argparse.Namespace) -> int:
     matrix = load_matrix(args)
     named = list(dict.fromkeys(map(Cell.parse, args.cells)))
     cells = shard(named, *args.shard) if named else [planned.resolved.cell for planned in plan_from(args, matrix)]
-    smoke = SmokeOptions(files=args.check, require_gpu=args.require_gpu, timeout=args.timeout)
-    make_runner = partial(RUNNER_TYPES[args.runner], matrix, args.base, args.disk * GB)
-    executor = Executor.create(matrix, args.gpu, make_runner, args.results, smoke, args.again)
+    resolver = CellResolver(matrix, load_settings(matrix, args.gpu))
+    smoke = SmokeOptions(files=own_checks(resolver, args.check), require_gpu=args.require_gpu, timeout=args.timeout)
+    runner = RUNNER_TYPES[args.runner](matrix, args.base, args.disk * GB)
+    executor = Executor(resolver, runner, args.results, smoke, args.again)
     outcomes = []
     for number, cell in enumerate(cells, 1):
         started = time.monotonic()

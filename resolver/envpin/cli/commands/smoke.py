@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.output import clean, print_json, print_table, say
+from envpin.images.catalog import image_name
 from envpin.matrix.targets import make_target
 from envpin.util.errors import InputError
 from envpin.util.files import write_atomic
@@ -69,11 +70,8 @@ def _print(report: SmokeReport) -> None:
     document = report.to_json()
     gpus = ", ".join(gpu.name for gpu in report.devices)
     refusal = (document["image"] or {}).get("no_gpu")
-    say(
-        f"GPUs: {gpus}, driver {document['driver']}"
-        if gpus
-        else f"GPUs: none{f' (Docker: {refusal})' if refusal else ''}"
-    )
+    absent = f"none (Docker: {refusal})" if refusal else "none"
+    say(f"GPUs: {gpus}, driver {document['driver']}" if gpus else f"GPUs: {absent}")
     for arch, level in document["evidence"].items():
         say(f"evidence for sm_{arch.replace('.', '')}: {level or 'none'}")
     if not document["archs"]:
@@ -87,7 +85,6 @@ def run(args: Namespace) -> int:
         raise InputError(f"--timeout {args.timeout:g} is not a time", "Give a number of seconds above 0.")
     options = SmokeOptions(_archs(args), args.check, args.only, args.require_gpu, args.timeout)
     if args.image is not None:
-        from envpin.images.catalog import image_name
         from envpin.images.engine import Engine
 
         tag = image_name(args.image)

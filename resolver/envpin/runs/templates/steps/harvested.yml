@@ -1,0 +1,4 @@
+- uses: @DOWNLOAD@
+  with:
+    name: harvested
+    path: ${{ env.MATRIX }}
