@@ -249,6 +249,7 @@ def test_commands_are_followed_in_order(tree, commands, expected):
         "pip install -r ../outside.txt",
         "pip install -r link.txt",
         "poetry install",
+        "su me -c 'pip install jax'",
     ],
 )
 def test_a_step_that_cannot_be_followed_is_named(tree, monkeypatch, command):
@@ -283,6 +284,15 @@ def test_dockerfiles(tree, text, expected):
     package = '[project]\nname = "demo"\ndependencies = ["numpy"]\noptional-dependencies.gpu = ["jax"]'
     root = tree({"docker/Dockerfile.gpu": text, "deps/gpu.txt": "timm", "pyproject.toml": package, ".git/HEAD": ""})
     assert pins(root / "docker/Dockerfile.gpu") == expected
+
+
+def test_a_script_of_the_project_is_followed(tree):
+    root = tree({"Dockerfile": "FROM x\nCOPY . .\nRUN bash a.sh", "a.sh": "./b.sh; ./a.sh", "b.sh": "pip install timm"})
+    assert pins(root / "Dockerfile") == ["timm"]
+
+
+def test_colours_and_hard_spaces_in_a_paste(tree):
+    assert pins(tree({"list.txt": "\x1b[01;31m\x1b[Ktorch\x1b[m\x1b[K\u00a0 2.1.2"}) / "list.txt") == ["torch==2.1.2"]
 
 
 def test_a_notebook_keeps_the_directory_of_a_magic_and_not_of_a_shell(tree):

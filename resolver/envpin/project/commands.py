@@ -57,6 +57,8 @@ _OPTIONS_IN_VARIABLES = {
 }
 _NOT_FOLLOWED = long_options("group extra override overrides requirements-from-script")
 _SETTINGS = long_options("index-url extra-index-url find-links no-index no-binary only-binary pre")
+_SHELLS = ("sh", "bash", "source", ".")
+_DEEPEST = 10
 _REINSTALLING = long_options("force-reinstall ignore-installed")
 
 
@@ -93,6 +95,7 @@ class Shell:
     installed: dict[str, list[Dependency]] = field(default_factory=dict)
     pip_config: dict[str, str] = field(default_factory=dict)
     """What `pip config set` has stored, by the name of each setting's variable."""
+    depth: int = 0
 
     @classmethod
     def beside(cls, project: Project, path: Path) -> Shell:
@@ -103,7 +106,7 @@ class Shell:
 
     def subshell(self) -> Shell:
         """Return a shell whose installs last, and whose directory, mounts and variables do not."""
-        return replace(self, mounts=[*self.mounts], variables={**self.variables})
+        return replace(self, mounts=[*self.mounts], variables={**self.variables}, depth=self.depth + 1)
 
     def finish(self) -> None:
         self.project.dependencies += [dependency for listed in self.installed.values() for dependency in listed]
@@ -121,12 +124,14 @@ class Shell:
                     return path
         return None
 
-    def run(self, script: str, label: str, first_line: int, *, conditional: bool = False, depth: int = 0) -> None:
+    def run(self, script: str, label: str, first_line: int, *, conditional: bool = False) -> None:
         for command in split_commands(script, self.variables):
             words, line = command.words, first_line + command.line
-            unsure = conditional or command.conditional
-            if posixpath.basename(words[0]) in ("sh", "bash") and words[2:] and words[-2].endswith("c") and depth < 5:
-                self.subshell().run(words[-1], label, line, conditional=unsure, depth=depth + 1)
+            unsure, is_shell = conditional or command.conditional, posixpath.basename(words[0]) in _SHELLS
+            if is_shell and words[2:] and re.fullmatch(r"-\w*c", words[-2]) and self.depth < _DEEPEST:
+                self.subshell().run(words[-1], label, line, conditional=unsure)
+            elif (called := words[is_shell:][:1]) and called[0].endswith(".sh") and (path := self.find(called[0])):
+                self._call(path, f"{label}:{line}", unsure)
             elif words[0] == "cd":
                 self.directory = self.absolute(words[-1])
             elif words[0] == "export" or all(map(_ASSIGNMENT.fullmatch, words)):
@@ -134,6 +139,14 @@ class Shell:
                 self.variables.update({name: f"${name}" if unsure else value for name, value in assignments(words)})
             elif words[0] not in ("echo", "printf"):
                 self._command(words, f"{label}:{line}", unsure)
+
+    def _call(self, script: Path, origin: str, conditional: bool) -> None:
+        """Follow a shell script of the project, the first time that it is called."""
+        if self.depth >= _DEEPEST:
+            self._skip(origin, [script.name], "is nested too deeply")
+        elif script not in self.project.files:
+            self.project.files.append(script)
+            self.subshell().run(self.project.text(script), self.project.label(script), 1, conditional=conditional)
 
     def _command(self, words: list[str], origin: str, conditional: bool) -> None:
         programs = [posixpath.basename(word) for word in words]
@@ -143,6 +156,8 @@ class Shell:
         arguments, by_pip = words[verb + 1 :], pip < verb
         if _OTHER_INSTALLERS.search(" ".join(programs)):
             self._skip(origin, words, "is not a pip or conda install")
+        elif not arguments and re.search(r"(?:pip\S*|conda|\$\S+) install ", " ".join(words)):
+            self._skip(origin, words, "hides an install from envpin")
         elif not arguments or (words[verb] == "set" and not by_pip):
             return
         elif words[verb] == "set":

@@ -68,7 +68,7 @@ def read_conda(project: Project, path: Path, *, packages: bool = True) -> None:
     label, part = project.label(path), project.part()
     project.files.append(path)
     with _yaml_errors(label):
-        document = yaml.compose(project.text(path).expandtabs(4).replace("\u00a0", " "), yaml.SafeLoader)
+        document = yaml.compose(project.text(path).expandtabs(4), yaml.SafeLoader)
     nodes = [(node, f"{label}:{node.start_mark.line + 1}") for node in _items(document, "dependencies", f"{label}:1")]
     add_conda_specs(part, [(node.value, origin) for node, origin in nodes if isinstance(node.value, str)])
     if packages:

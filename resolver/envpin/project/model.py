@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from envpin.index.model import Index
 from envpin.model.requirements import parse_requirement
 from envpin.util.files import MAX_TEXT_BYTES, read_text
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 MAX_LOCK_BYTES = 50_000_000
 """A lock for every platform lists every wheel, and a notebook holds images, so both may be very large."""
 
@@ -125,8 +127,12 @@ class Project:
         if path not in self.texts:
             large = path.suffix.lower() in (".lock", ".ipynb") or "pylock" in path.name.lower()
             limit = MAX_LOCK_BYTES if large else MAX_TEXT_BYTES
-            self.texts[path] = read_text(path, limit, coding_line=not large and path.suffix.lower() != ".toml")
+            self.keep_text(path, read_text(path, limit, coding_line=not large and path.suffix.lower() != ".toml"))
         return self.texts[path]
+
+    def keep_text(self, path: Path, text: str) -> None:
+        """Store a file's text, without the colours and hard spaces that a terminal or a web page adds."""
+        self.texts[path] = _COLOUR.sub("", text).replace("\u00a0", " ")
 
     def skip(self, step: str) -> None:
         """Record an install step that cannot be followed."""

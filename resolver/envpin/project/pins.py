@@ -99,8 +99,9 @@ def _opened(path: Path) -> tuple[Project, Path]:
         return read_project(path) if path.is_dir() else Project(root=path.parent), path
     if sys.stdin is None:
         raise InputError("standard input is closed", "Pipe a list of packages in, or give a file.")
-    path = Path.cwd() / _STANDARD_INPUT
-    return Project(root=path.parent, texts={path: stream_text(sys.stdin.buffer, path.name, MAX_LOCK_BYTES)}), path
+    project, path = Project(root=Path.cwd()), Path.cwd() / _STANDARD_INPUT
+    project.keep_text(path, stream_text(sys.stdin.buffer, path.name, MAX_LOCK_BYTES))
+    return project, path
 
 
 def _require_packages(project: Project, path: Path) -> None:
