@@ -64,7 +64,7 @@ class Elf:
         return [Span(section.offset, section.size) for section in found]
 
     def needed(self) -> list[str]:
-        """The libraries that the loader must find."""
+        """Return the libraries that the loader must find."""
         entries, strings = self._table(_SHT_DYNAMIC, _DYNAMIC.size)
         names = []
         for tag, value in _DYNAMIC.iter_unpack(entries[: _MAX_NAMES * _DYNAMIC.size]):
@@ -75,7 +75,7 @@ class Elf:
         return names
 
     def symbols(self, wanted: Callable[[str], bool] = bool) -> Symbols:
-        """A filter such as `is_torch_symbol` keeps the memory small even for a giant library."""
+        """Return the dynamic symbols that a filter takes, which keeps the memory small even for a giant library."""
         entries, strings = self._table(_SHT_DYNSYM, _SYMBOL.size)
         imports, exports, budget = set(), set(), MAX_TABLE_BYTES
         for offset, info, section in _SYMBOL.iter_unpack(entries):
@@ -96,7 +96,7 @@ class Elf:
         return Symbols(frozenset(imports), frozenset(exports))
 
     def glibc(self) -> tuple[int, int] | None:
-        """The newest glibc whose symbols it asks for."""
+        """Return the newest glibc whose symbols it asks for."""
         found = filter(None, map(_GLIBC.match, self._versions_needed()))
         return max(((int(match[1]), int(match[2])) for match in found), default=None)
 
@@ -123,7 +123,7 @@ class Elf:
         return self.reader.read(self._sections[index].offset, self._sections[index].size)
 
     def _table(self, kind: int, entry_size: int) -> tuple[bytes, bytes]:
-        """The whole entries of the first section of a kind, and its strings."""
+        """Return the whole entries of the first section of a kind, and its strings."""
         for section in self._sections:
             if section.kind == kind:
                 entries = self.reader.read(section.offset, section.size - section.size % entry_size)

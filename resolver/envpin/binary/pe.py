@@ -32,7 +32,7 @@ class Pe:
         self._sections = self.reader.table(_SECTION, self._optional + optional_size, min(count, 96))
 
     def sections(self, *names: str) -> list[Span]:
-        """PE keeps only the first eight characters of a section's name."""
+        """Return the sections of a name, of which PE keeps only the first eight characters."""
         wanted = {name.encode()[:8].ljust(8, b"\0") for name in names}
         return [Span(offset, min(used, size)) for name, used, _, size, offset in self._sections if name in wanted]
 

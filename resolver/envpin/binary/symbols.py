@@ -26,7 +26,7 @@ def is_torch_library(name: str) -> bool:
 
 
 def uses_cxx11_abi(symbols: Symbols) -> bool | None:
-    """Which std::string crosses a library's border with torch. None if none does, as under torch's stable ABI."""
+    """Tell whether the std::string passed to torch is C++11's. None if none is, as under torch's stable ABI."""
     shared = [name for name in symbols.imports | symbols.exports if is_torch_symbol(name)]
     if any("__cxx11" in name or "B5cxx11" in name for name in shared):
         return True

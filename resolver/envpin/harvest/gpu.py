@@ -47,7 +47,7 @@ def kernel_facts(libraries: Sequence[LibraryFacts], recipe: HarvestRecipe) -> di
 
 
 def cuda_version(libraries: Sequence[LibraryFacts], recipe: HarvestRecipe) -> str | None:
-    """The toolkit that emits the newest PTX ISA found; failing that, what the runtime library's name tells."""
+    """Return the toolkit that emits the newest PTX ISA found, or else what the runtime library's name tells."""
     runtimes = sorted({version for name in _loaded(libraries, recipe) if (version := _runtime_version(name))}, key=len)
     isas = [isa for library in libraries for isa in library.census.ptx_isa.values()]
     toolkits = set(recipe.toolkits.get("{}.{}".format(*max(isas)), ())) if isas else set()
@@ -80,7 +80,7 @@ def _plain(name: str) -> str:
 
 
 def _runtime_version(name: str) -> str | None:
-    """Until CUDA 10 the runtime's name has the minor version; cuBLAS 10 does not."""
+    """Return the CUDA in a library's name. Until CUDA 10 the runtime's has the minor version; cuBLAS 10's has not."""
     if not (match := _RUNTIME.match(name)):
         return None
     major, minor = match[1] or match[3], (match[2] or match[4] or "").lstrip(".")

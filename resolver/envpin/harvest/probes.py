@@ -1,4 +1,4 @@
-"""Put a recipe's questions to one file. The answers are keys of a build row."""
+"""Inspect one file as its recipe says, for the keys of a build row."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def _read_libraries(archive: Archive, recipe: HarvestRecipe, result: Inspection)
 
 
 def _stated(archive: Archive, probes: Sequence[TextProbe]) -> dict[str, Any]:
-    """What the wheel says of itself. Of several probes for one key the first that matches wins; libraries add up."""
+    """Return what the text probes find. Of several for one key the first that matches wins; libraries add up."""
     found: dict[str, Any] = {}
     for probe in probes:
         if probe.key not in found or probe.key == "libraries":

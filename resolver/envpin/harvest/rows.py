@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from envpin.harvest import links
-from envpin.harvest.metadata import Requirements, read_requirements
 from envpin.harvest.probes import inspect
 from envpin.harvest.recipes import HarvestRecipe
 from envpin.harvest.releases import Release, tags_of
 from envpin.index.archive import Archive
 from envpin.index.http import Client
 from envpin.index.listing import IndexFile
+from envpin.index.urls import public_url
+from envpin.util.errors import CorruptError
 
 Row = dict[str, Any]
 
@@ -23,12 +29,19 @@ KEYS = (
     *("cxx_default", "cxx_min", "checks", "requires"),
 )
 _EMPTY_MEANS_NONE = ("cubin", "links")
+_EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)""")
+_ORDERED_WILDCARD = re.compile(r"([<>]=?\s*\d[\d.]*?)\.\*")
+
+
+class Requirements(NamedTuple):
+    requires_python: str
+    requires: tuple[str, ...]
 
 
 def read_release(client: Client, release: Release, recipe: HarvestRecipe, linker: links.Linker | None) -> list[Row]:
     sample = release.sample
     with Archive(client, sample) as archive:
-        metadata = _metadata(client, release.chosen, sample, read_requirements(archive, recipe.extras), recipe)
+        metadata = _requirements_by_file(client, release.chosen, sample, _requirements(archive, recipe.extras), recipe)
         found = inspect(archive, recipe)
     if linker and found.torch_imports and release.platform == links.PLATFORM:
         found.facts["links"] = linker.links(found.torch_imports)
@@ -54,7 +67,7 @@ def read_release(client: Client, release: Release, recipe: HarvestRecipe, linker
     ]
 
 
-def _metadata(
+def _requirements_by_file(
     client: Client, files: Sequence[IndexFile], sample: IndexFile, known: Requirements, recipe: HarvestRecipe
 ) -> dict[IndexFile, Requirements]:
     """Return each file's requirements. All are read only if the oldest Python's differ from the sample's."""
@@ -63,11 +76,38 @@ def _metadata(
         if file == sample:
             return known
         with Archive(client, file) as archive:
-            other = read_requirements(archive, recipe.extras)
+            other = _requirements(archive, recipe.extras)
         same = other.requires_python == known.requires_python and set(other.requires) == set(known.requires)
         return known if same else other
 
     return dict.fromkeys(files, known) if read(files[0]) == known else {file: read(file) for file in files}
+
+
+def _requirements(archive: Archive, extras: Collection[str]) -> Requirements:
+    stated = archive.metadata()
+    python = _specifier(stated.requires_python or archive.file.requires_python)
+    return Requirements(python, tuple(dict.fromkeys(_kept(stated.requires, extras))))
+
+
+def _kept(lines: Iterable[str], extras: Collection[str]) -> Iterator[str]:
+    for line in lines:
+        behind = [canonicalize_name(extra) for extra in _EXTRA.findall(line)]
+        if behind and not any(extra in extras for extra in behind):
+            continue
+        try:
+            requirement = Requirement(_ORDERED_WILDCARD.sub(r"\1", " ".join(line.split())))
+        except InvalidRequirement:
+            raise CorruptError(f"its metadata has the invalid requirement {line!r}") from None
+        requirement.url = requirement.url and public_url(requirement.url)
+        yield str(requirement)
+
+
+def _specifier(text: str) -> str:
+    """Normalise a Requires-Python. Installers ignore one that they cannot parse."""
+    try:
+        return str(SpecifierSet(_ORDERED_WILDCARD.sub(r"\1", text)))
+    except InvalidSpecifier:
+        return ""
 
 
 def _pythons(files: Sequence[IndexFile]) -> str:

@@ -95,14 +95,11 @@ class Client:
             debug("asking %s %s", url, headers.get("Range", ""))
             try:
                 reply = _Transfer(self, limit).run(url, login, headers)
-            except StalledError:
-                stalls += 1
-                self._stalls[host] += bool(limit)
-                if not limit or not retry.total or stalls == _STALLS_PER_REQUEST:
-                    raise
-                retry = self._pause(retry)
-            except _BrokenError:
-                if not retry.total:
+            except (StalledError, _BrokenError) as error:
+                if isinstance(error, StalledError):
+                    stalls += 1
+                    self._stalls[host] += bool(limit)
+                if not retry.total or stalls == (_STALLS_PER_REQUEST if limit else 1):
                     raise
                 retry = self._pause(retry)
             else:

@@ -1,4 +1,4 @@
-"""The indexes of one lock or install. One that did not answer properly never lets another answer for its names."""
+"""The indexes of one lock or bisect. One that did not answer properly never lets another answer for its names."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from envpin.index.faults import SLOW_SERVER
+from envpin.index.faults import SLOW_SERVER, status_reason
 from envpin.index.http import Client
 from envpin.index.listing import IndexFile, Page, read_page
 from envpin.index.model import PYPI_INDEX, Index
@@ -33,7 +33,7 @@ class IndexSet:
 
     @cached_property
     def client(self) -> Client:
-        return Client(self.settings, [*self.declared, *filter(None, [self.default])])
+        return Client(self.settings, self.declared)
 
     def files(self, name: str, url: str | None = None) -> list[IndexFile] | None:
         """Return a package's files on an index, or on the default one. None if it cannot tell; uv then reports why."""
@@ -73,7 +73,7 @@ class IndexSet:
             if answer == 200:
                 self._answered.add(url)
             else:
-                self.unreachable[url] = answer if isinstance(answer, str) else f"it answered HTTP {answer}"
+                self.unreachable[url] = answer if isinstance(answer, str) else status_reason(answer)
         return self.unreachable.get(url)
 
     def _is_remote(self, url: str) -> bool:
@@ -91,11 +91,9 @@ class IndexSet:
                 self._answered.add(index.url)
             if isinstance(answer, int) and (answer != 404 or index.role != "links"):
                 continue
-            why = answer if isinstance(answer, str) else f"it answered HTTP {answer}"
+            why = answer if isinstance(answer, str) else status_reason(answer)
             if (private := index.login or holds_token(index.url)) or not allowed:
-                hint = "Check its address and the network" + (
-                    "." if private else ", or pass --pypi-only to go without."
-                )
+                hint = "Check its address and the network" + ", or pass --pypi-only to go without" * (not private) + "."
                 raise OutsideError(f"cannot reach the index {public_url(index.url)}: {why}", hint)
             self.others.remove(index)
             self.dropped[index.url] = why
@@ -137,7 +135,7 @@ class IndexSet:
 
     @property
     def hold_tokens(self) -> bool:
-        return any(holds_token(index.url) for index in (*self.declared, *filter(None, [self.default])))
+        return any(holds_token(index.url) for index in self.declared)
 
 
 def _no_answer(index: Index, name: str, page: Page) -> OutsideError:

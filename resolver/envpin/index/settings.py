@@ -57,6 +57,10 @@ class IndexSettings:
         return self.default or PYPI_INDEX
 
     @property
+    def all_indexes(self) -> list[Index]:
+        return [*filter(None, [self.default]), *self.indexes]
+
+    @property
     def ca_files(self) -> list[str]:
         """The bundles of certificate authorities that the settings name."""
         named = filter(None, [self.pip_cert, *map(os.environ.get, _BUNDLE_VARIABLES)])

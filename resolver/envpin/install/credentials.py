@@ -23,7 +23,7 @@ class Credentials:
     """The URLs of this machine's settings, and of the project that is around the lock or in the working directory."""
 
     def __init__(self, settings: IndexSettings, folder: Path) -> None:
-        self._indexes = [*filter(None, [settings.default]), *settings.indexes]
+        self._indexes = settings.all_indexes
         self._links: dict[str, str] = {}
         for root in dict.fromkeys((folder.parent, folder.parent.parent, Path.cwd())):
             for path in filter(os.path.isfile, (root / name for name in _PROJECT_FILES)):
@@ -34,10 +34,11 @@ class Credentials:
                         self._links.update({spell(link.location): link.location for link in project.links})
 
     def index(self, url: str, role: str) -> Index:
-        """With its credentials, or with the name by which uv looks them up."""
+        """Return a lock's index with its credentials, or with the name by which uv looks them up."""
         url = expand(url, "the lock")
         same = [index for index in self._indexes if public_url(index.url) == public_url(url)]
-        return replace(max(same, key=lambda one: "@" in one.url or bool(one.name), default=Index(url)), role=role)
+        best = max(same, key=lambda index: "@" in index.url or bool(index.name), default=Index(url))
+        return replace(best, role=role)
 
     def package(self, package: LockedPackage) -> LockedPackage:
         files = tuple(file._replace(url=self._url(file.url)) for file in package.files) if package.direct else ()
@@ -47,7 +48,7 @@ class Credentials:
         return self._links.get(location) or (expand(location, "the lock") if is_url(location) else location)
 
     def for_files(self, urls: Iterable[str]) -> Iterator[dict[str, object]]:
-        """uv sends an index's credentials to any URL on its host, which is how a file from `--find-links` gets them."""
+        """Yield uv's entries for the indexes on these files' hosts. uv sends an index's login to any URL there."""
         hosts = {host_of(self._url(url)) for url in urls}
         for number, index in enumerate(self._indexes):
             if "@" in index.url and host_of(index.url) in hosts:

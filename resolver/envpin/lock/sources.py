@@ -82,7 +82,7 @@ def gather(project: Project, settings: IndexSettings, matrix: Matrix) -> Sources
     routes = {dependency.name: dependency.index for dependency in project.dependencies if dependency.index}
     named = [Index(dependency.index, "explicit") for dependency in project.dependencies if dependency.index]
     named += [index for index in project.indexes if index.role != "explicit"]
-    machine = [*filter(None, [settings.default]), *settings.indexes]
+    machine = settings.all_indexes
     no_index, declared = project.no_index or settings.no_index, [*project.indexes, *machine]
     sources = Sources(settings=settings, matrix=matrix, no_index=no_index, declared=declared)
     makers = _maker_urls([index.url for index in (*named, *machine)], sources)
@@ -174,9 +174,8 @@ class Listing:
 
     def _cached(self, question: object, look: Callable[[], T], keep: Callable[[T], object]) -> T:
         max_age = float("inf") if self.sources.settings.offline else _KEPT_SECONDS
-        return cached(
-            "listings-2", (public_url(self.sources.named(None).url), question), look, max_age=max_age, keep=keep
-        )
+        key = public_url(self.sources.named(None).url), question
+        return cached("listings-2", key, look, max_age=max_age, keep=keep)
 
     def _fits(self, file: IndexFile, specifier: SpecifierSet) -> bool:
         if self.as_of and file.uploaded > self.as_of:

@@ -77,7 +77,7 @@ class Build:
         return f"{name} @ {self.url}" if self.url else f"{name}=={self.version}"
 
     def serves(self, python: PartialVersion) -> bool:
-        """A Python without a patch number stands for its latest patch."""
+        """Tell whether it installs on a Python. One without a patch number stands for its latest patch."""
         return _serves(self.pythons, self.requires_python, python)
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ from envpin.project.model import Link
 
 
 def limits_of(requires_python: str, environments: Sequence[str], links: Sequence[Link], origin: str) -> FileLimits:
-    """From a lock's `environments`, and from the tags of the wheels that are named by URL."""
+    """Return the limits that a lock's `environments` and the tags of the wheels named by URL set."""
     markers = [parse_requirement(f"x;{text}", origin) for text in environments]
     pythons = [PartialVersion.parse(f"3.{minor}") for minor in range(6, 20)]
     platforms = [

@@ -14,7 +14,7 @@ from envpin.matrix.evidence_tables import REPEATS, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import parse_version
-from envpin.runs import bench, clock
+from envpin.runs import bisect_env, clock
 from envpin.runs.learned import VERDICTS, BisectResult, bounds_in, rule_for, write_rule
 from envpin.runs.outcomes import Inconclusive
 from envpin.runs.record import add_records, records_in, writing
@@ -112,7 +112,7 @@ def learn_bound(
     passing: Record, failure: Record, matrix: Matrix, layer: Path, progress: Callable[[str], None]
 ) -> dict[str, str]:
     """Bisect between two runs, write the bound and both records into `layer`, and return what was found."""
-    with bench.open_bench(failure, matrix) as environment:
+    with bisect_env.open_bisect_env(failure, matrix) as environment:
         found = Bisection(passing, failure, environment, progress).run()
     with writing(layer):
         add_records(layer, [passing, failure])

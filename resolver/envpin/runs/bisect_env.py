@@ -24,11 +24,11 @@ from envpin.util.errors import EnvpinError, InputError, OutsideError
 from envpin.uv import process
 
 
-class Bench:
-    def __init__(self, failure: Record, matrix: Matrix, tool: process.Uv, venv: Path) -> None:
-        self._failure, self._matrix, self._uv, self._venv = failure, matrix, tool, venv
+class BisectEnv:
+    def __init__(self, failure: Record, matrix: Matrix, uv: process.Uv, venv: Path) -> None:
+        self._failure, self._matrix, self._uv, self._venv = failure, matrix, uv, venv
         self._pins = dict(map(split_key, failure.packages))
-        self._sources = gather(Project(), tool.settings, matrix)
+        self._sources = gather(Project(), uv.settings, matrix)
 
     def passes(self, changes: Mapping[str, str]) -> bool | None:
         """Tell whether the check passes with `changes`. `None` if they do not install, or it fails in another way."""
@@ -84,10 +84,10 @@ class Bench:
 
 
 @contextmanager
-def open_bench(failure: Record, matrix: Matrix) -> Iterator[Bench]:
+def open_bisect_env(failure: Record, matrix: Matrix) -> Iterator[BisectEnv]:
     python = next(interpreters.installed(failure.python), None)
-    with scratch() as directory, process.scratch(read_settings()) as tool:
-        made = tool.run(["venv", "--python", str(python.path if python else failure.python), str(directory / "venv")])
+    with scratch() as directory, process.scratch(read_settings()) as uv:
+        made = uv.run(["venv", "--python", str(python.path if python else failure.python), str(directory / "venv")])
         if not made.ok:
             raise OutsideError(f"cannot get Python {failure.python}: {made.error}", "Install it and run again.")
-        yield Bench(failure, matrix, tool, directory / "venv")
+        yield BisectEnv(failure, matrix, uv, directory / "venv")
