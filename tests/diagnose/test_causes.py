@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from envpin.diagnose.classify import name_cause
+from envpin.diagnose.diagnosis import name_cause
 from envpin.diagnose.signatures import load_signatures
 from envpin.matrix.store import Matrix
 

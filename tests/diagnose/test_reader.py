@@ -7,8 +7,7 @@ import pytest
 
 from diagnose.pasting import FURTHER, cases
 from envpin.diagnose import reader
-from envpin.diagnose.classify import name_cause
-from envpin.diagnose.diagnosis import diagnose
+from envpin.diagnose.diagnosis import diagnose, name_cause
 from envpin.matrix.store import Matrix
 from envpin.util.errors import InputError
 

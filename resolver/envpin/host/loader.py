@@ -10,15 +10,19 @@ from pathlib import Path
 
 from envpin.compat.context import TORCH
 from envpin.host.binaries import Binary, exported
+from envpin.host.devices import GpuDevice
 from envpin.host.environment import Environment
 from envpin.host.packages import Installed
 from envpin.host.probe import list_dir, partial_version, path_list, read_head
-from envpin.model import Cause, Finding
+from envpin.model import Cause, Finding, PartialVersion
 
 _NVIDIA_LIBRARY = re.compile(
     r"lib(?:cu(?!da\.)(?:dart|dnn|blas|fft|rand|solver|sparse|pti|file)|nv(?:rtc|JitLink|shmem)|nccl)\w*\.so\.\d+"
 )
 _SYSTEM_DIRECTORIES = ("usr/lib/*-linux-gnu", "usr/lib64", "usr/lib", "usr/local/cuda*/lib64", "opt/cuda/lib64")
+_LIBCUDA = "libcuda.so.1"
+_VERSIONED_LIBCUDA = re.compile(r"libcuda\.so\.([0-9]{3}(?:\.[0-9]{1,3}){1,2})")
+_FORWARD_COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/forward-compatibility.html"
 _LOADER = "ld.so(8): LD_LIBRARY_PATH is searched before a library's DT_RUNPATH"
 
 
@@ -86,3 +90,27 @@ def missing_libraries(
         message = f"{binary.path.name} of {owner} needs {', '.join(absent)}, which no wheel or system directory has"
         fix = f"Rebuild {owner} with the CUDA of this environment, or install that library."
         yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "error", message, fix, str(binary.path), (owner,))
+
+
+def libcuda_findings(driver: PartialVersion, devices: Sequence[GpuDevice]) -> Iterator[Finding]:
+    """Yield a finding if LD_LIBRARY_PATH puts another libcuda ahead of the driver's, which NVML does not notice."""
+    directory = next((place for place in path_list("LD_LIBRARY_PATH") if os.path.isfile(place / _LIBCUDA)), None)
+    if directory is None:
+        return
+    library, fix = Path(os.path.realpath(directory / _LIBCUDA)), f"Take {directory} out of LD_LIBRARY_PATH."
+    version = PartialVersion.parse(match[1]) if (match := _VERSIONED_LIBCUDA.fullmatch(library.name)) else None
+    if library.parent.name == "stubs":
+        message = f"LD_LIBRARY_PATH puts the toolkit's stub {library} ahead of the driver, so CUDA finds no GPU"
+        yield Finding(Cause.DRIVER_NOT_LOADED, "error", message, fix, str(library))
+    elif version and not version.agrees(driver):
+        found = f"LD_LIBRARY_PATH puts libcuda {version} ahead of that of driver {driver}"
+        if version.below(driver):
+            message = f"{found}, and CUDA refuses an older one (error 803)"
+            yield Finding(Cause.DRIVER_NOT_LOADED, "error", message, fix, _FORWARD_COMPATIBILITY)
+        elif any("GeForce" in device.name for device in devices):
+            message = f"{found}, and forward compatibility does not cover GeForce GPUs (error 804)"
+            yield Finding(Cause.DRIVER_NOT_LOADED, "error", message, fix, _FORWARD_COMPATIBILITY)
+        else:
+            message = f"{found}; the set was judged without this forward compatibility"
+            advice = f"If NVIDIA supports the pair on this GPU, pass --driver {version}."
+            yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, advice, _FORWARD_COMPATIBILITY)

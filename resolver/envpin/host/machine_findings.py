@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from envpin.compat.context import unknown
 from envpin.host.devices import CUDA_VARIABLE, amd_variables
-from envpin.host.libcuda import libcuda_findings
+from envpin.host.loader import libcuda_findings
 from envpin.host.machine import Machine, identify
 from envpin.host.probe import timeout
 from envpin.host.toolchain import cuda_home

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envpin.compat.judge import Judge
-from envpin.diagnose.classify import name_cause
+from envpin.diagnose.diagnosis import name_cause
 from envpin.images.faults import outside_fault
 from envpin.images.report import CheckResult
 from envpin.matrix.store import Matrix
