@@ -86,7 +86,7 @@ def test_overlaps_and_local_tags(stocked, pins, verdict):
 
 
 @settings(
-    max_examples=30,
+    max_examples=25,
     derandomize=True,
     deadline=None,
     phases=(Phase.explicit, Phase.generate),

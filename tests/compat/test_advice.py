@@ -145,3 +145,18 @@ def test_the_fixes_that_check_prints(pins):
     for advice, _ in (choice for finding in findings for choice in advised(finding.fix)):
         kept = [pin for pin in given if pin.name not in {new.name for new in advice}]
         assert check([*kept, *advice], target, MATRIX).verdict != "broken", advice
+
+
+@pytest.mark.parametrize(
+    ("gpu", "pins", "start"),
+    [
+        ("a100", "torch==2.8.0 torchvision==0.16.2", "Install 'torch==2.1.2'"),
+        ("b200", "torch==2.8.0 torchvision==0.16.2", "The matrix has no torch==2.1.2 that runs on this machine. Use"),
+        ("a100", "mmpose==1.2.0 mmcv-full==1.7.2", "The matrix has no mmcv-full"),
+        ("a100", "torch==2.8.0 groundingdino==0.1.0", "Use torch 2.5 or older"),
+        ("b200", "torch==2.8.0 groundingdino==0.1.0", "The matrix has no torch<2.6 that runs on this machine."),
+    ],
+)
+def test_a_version_is_advised_only_where_it_runs(gpu, pins, start):
+    findings = check(list(map(Requirement, pins.split())), make_target(MATRIX, gpu, "linux"), MATRIX).findings
+    assert any(finding.fix.startswith(start) for finding in findings), [finding.fix for finding in findings]

@@ -47,15 +47,15 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
             continue
         bound, names = f"{other.name}{need.specifier}", (build.name, other.name)
         message, fix = f"{build} {verb} {bound}, not {other.version}", f"Install '{bound}', or another {build.name}."
+        cause = Cause.PACKAGE_VERSION_CONFLICT
         if other.name == TORCH and is_binary_extension(build, context):
-            yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, build.origin, names)
+            cause = Cause.TORCH_ABI_MISMATCH
         elif context.matrix.named_in("nvidia_libraries", other.name):
+            cause = Cause.CUDA_LIBRARY_MISMATCH
             if any(clause.version.partition(".")[0] == str(other.version.major) for clause in need.specifier):
                 yield unknown(f"{message}; pip refuses the pair, though the library may load", fix, build, other)
-            else:
-                yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "error", message, fix, build.origin, names)
-        else:
-            yield Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", message, fix, build.origin, names)
+                continue
+        yield Finding(cause, "error", message, fix, build.origin, names, advised=(bound, f"Use another {build.name}."))
 
 
 def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:

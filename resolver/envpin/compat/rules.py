@@ -116,7 +116,8 @@ def _apply(rule: Rule, subject: _Subject) -> Finding | None:
 def _breach(rule: Rule, about: str, names: tuple[str, ...]) -> Finding:
     severity = "warning" if rule.build and rule.severity == "error" else rule.severity
     message = f"{about}: {rule.message}"
-    return Finding(rule.cause, severity, message, rule.fix, rule.source, names, avoided=rule.build or rule.pull)
+    avoided, advised = rule.build or rule.pull, (rule.needs["package"], rule.fix) if "package" in rule.needs else None
+    return Finding(rule.cause, severity, message, rule.fix, rule.source, names, avoided=avoided, advised=advised)
 
 
 def _live_rules(build: Build, peer: str, context: Context) -> list[Rule]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from envpin.compat.judge import Judge
 from envpin.compat.overlaps import INSTALL_ORDER
 from envpin.model import Cause, Finding, Verdict
 from envpin.model.finding import by_severity, errors_in
+from envpin.model.requirements import parse_stored
+from envpin.model.spans import within
 
 CHECKED_BY_INSTALLERS = ("glibc",)
 """An installer refuses a wheel for a newer glibc, so not knowing it is an assumption that leaves the verdict alone."""
@@ -40,3 +44,18 @@ def of_alternatives(groups: Sequence[Sequence[Finding]]) -> Iterator[Finding]:
     for finding in (finding for group in groups for finding in group):
         uncertain = one_serves and finding.severity == "error"
         yield finding._replace(cause=Cause.NOT_JUDGED, severity="warning") if uncertain else finding
+
+
+def with_usable_fix(finding: Finding, judge: Judge) -> Finding:
+    """Return a finding with another fix, if its own asks for versions that the judge would refuse on this target."""
+    need = parse_stored(finding.advised[0]) if finding.advised else None
+    package = judge.context.matrix.package(need.name) if need else None
+    if not (finding.advised and need and package and package.versions):
+        return finding
+    public = re.sub(r"\+[\w.]+", "", str(need.specifier))
+    releases = [release for release in package.versions if within(release, public)]
+    builds = (build for release in releases for build in package.builds_of(release))
+    # The matrix lists every release only of the packages with GPU code.
+    if (package.kind == "plain" and not releases) or not all(errors_in(judge.check_build(build)) for build in builds):
+        return finding
+    return finding._replace(fix=f"The matrix has no {need} that runs on this machine. {finding.advised[1]}")

@@ -88,6 +88,8 @@ class Finding(NamedTuple):
     """A warning that `resolve` accepts only when no stack is free of such warnings."""
     held_back_by: Literal["", "request", "matrix"] = ""
     """For a note on why a package is not newer: the user's own range, or the matrix's facts."""
+    advised: tuple[str, str] | None = None
+    """The requirement that `fix` asks for, and the fix to give if no build of that runs on the target."""
 
     @property
     def is_unknown(self) -> bool:

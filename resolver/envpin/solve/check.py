@@ -14,7 +14,7 @@ from envpin.compat.bounds import bounds_of
 from envpin.compat.context import Context, describe, needs_flag, unknown
 from envpin.compat.install import INSTALL_CAUSES, FileLimits, check_file
 from envpin.compat.records import evidence_level
-from envpin.compat.verdict import CHECKED_BY_INSTALLERS, conclude
+from envpin.compat.verdict import CHECKED_BY_INSTALLERS, conclude, with_usable_fix
 from envpin.matrix.store import Matrix
 from envpin.model import Build, Finding, Stack, Target, Verdict
 from envpin.model.finding import by_severity, errors_in
@@ -105,6 +105,7 @@ def _judge(pinned: Pinned) -> tuple[Verdict, bool]:
     if not errors_in(findings):
         findings += filter(None, (_other_interpretation(name, builds, pinned) for name in sorted(loose)))
         findings += (*_left_out(stack, pinned), *notes.source_builds(stack, pinned.context))
+    findings = [with_usable_fix(finding, pinned.judge) for finding in findings]
     exists = all(_made_here(build, pinned.context) for build in builds)
     return conclude(Verdict("unknown", pinned.target, stack=stack), findings), exists
 
