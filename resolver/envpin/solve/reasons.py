@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 
 from packaging.version import Version
@@ -41,7 +42,9 @@ def _partners(build: Build, problem: Problem) -> Iterator[str]:
             yield name
 
 
+@lru_cache(maxsize=4096)
 def _has_partner(build: Build, name: str, problem: Problem, depth: int) -> bool:
+    """Return whether some build of a package fits `build`, and above depth 1 has partners of its own."""
     return any(
         problem.fits(build, other)
         and (depth == 1 or all(_has_partner(other, third, problem, depth - 1) for third in _partners(other, problem)))

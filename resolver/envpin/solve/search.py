@@ -45,6 +45,8 @@ class _Domain:
         self.picks: list[_Pick] = []
         self._releases: dict[str, tuple[int, dict[tuple[str, Version, str], int]]] = {}
         """For each other package: how many picks are grouped, and those with one release and one range for it."""
+        self._members: set[str] = set()
+        self._outside: dict[tuple[object, ...], int] = {}
         self._nogoods: dict[_Pick | None, dict[tuple[_Pick, ...], int]] = {}
         """The picks that each combination of other picks rules out, filed under the combination's last member."""
 
@@ -60,13 +62,19 @@ class _Domain:
         for pick in self.picks[count:]:
             if build := pick.build:
                 key = build.name, parse_version(build.version.public), span(build, other.name)
+                self._members.add(build.name)
                 groups[key] = groups.get(key, 0) | pick.bit
         self._releases[other.name] = len(self.picks), groups
-        return sum(
-            bits
-            for (name, release, own), bits in groups.items()
-            if name != other.name and not (within(other.version, own) and within(release, span(other, name)))
-        )
+        # The variants of a release mostly state the same ranges, and so share one answer.
+        spans = {name: span(other, name) for name in self._members if name != other.name}
+        asked = other.name, other.version.public, len(self.picks), *spans.values()
+        if asked not in self._outside:
+            self._outside[asked] = sum(
+                bits
+                for (name, release, own), bits in groups.items()
+                if name in spans and not (within(other.version, own) and within(release, spans[name]))
+            )
+        return self._outside[asked]
 
     def rule_out(self, bits: int, others: tuple[_Pick, ...]) -> None:
         filed = self._nogoods.setdefault(others[-1] if others else None, {})
