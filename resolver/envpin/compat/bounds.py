@@ -26,7 +26,7 @@ class PackageBound(NamedTuple):
 
 def bounds_of(build: Build, context: Context) -> Iterator[PackageBound]:
     for text in filter(None, (numpy_bound(build), *build.checks)):
-        if context.applies(parse_stored(text), build):
+        if context.applies(text, build):
             yield PackageBound(parse_stored(text), build)
     if torch := torch_in_tag(build.version):
         yield PackageBound(torch, build)

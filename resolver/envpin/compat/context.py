@@ -87,10 +87,11 @@ class Context:
         """Return what `build` surely requires of a package: with Python unknown, under every Python that it serves."""
         if (needs := self._required.get((build, name))) is None:
             texts = self.mentioned(build).get(name, ())
-            needs = self._required[build, name] = [parse_stored(text) for text in texts if self._holds(text, build)]
+            needs = self._required[build, name] = [parse_stored(text) for text in texts if self.applies(text, build)]
         return needs
 
-    def _holds(self, text: str, build: Build) -> bool:
+    def applies(self, text: str, build: Build) -> bool:
+        """Return whether the marker of one of a build's requirements surely holds here."""
         if ";" not in text:
             return True
         platform, pythons = self.platform_of(build), self.pythons(build)
@@ -100,18 +101,11 @@ class Context:
         """Return the same build with each GPU extra, and the packages that the extra adds."""
         package = self.package(build)
         offers = package.builds_of(build.version, build.platform) if package.gpu_extras else []
-        return [
-            (
-                offer,
-                {
-                    name
-                    for name in self.mentioned(offer)
-                    if self.required(offer, name) and not self.required(build, name)
-                },
-            )
-            for offer in offers
-            if offer.extra and offer.pythons == build.pythons
-        ]
+        offers = [offer for offer in offers if offer.extra and offer.pythons == build.pythons]
+        return [(offer, self._required_names(offer) - self._required_names(build)) for offer in offers]
+
+    def _required_names(self, build: Build) -> set[str]:
+        return {name for name in self.mentioned(build) if self.required(build, name)}
 
     def nvidia_libraries(self, build: Build) -> list[str]:
         """Return the packages of NVIDIA's libraries that a build brings."""
@@ -119,12 +113,6 @@ class Context:
             names = (name for name in self.mentioned(build) if self.matrix.named_in("nvidia_libraries", name))
             self._libraries[build] = [name for name in names if self.required(build, name)]
         return self._libraries[build]
-
-    def applies(self, need: Requirement, build: Build) -> bool:
-        if need.marker is None:
-            return True
-        platform, pythons = self.platform_of(build), self.pythons(build)
-        return all(applies(need, platform, python, build.extra) for python in {*pythons[:1], *pythons[-1:]})
 
     def platform_of(self, build: Build) -> str:
         return self.target.wheel_platform or ("linux" if build.platform in ("any", "source") else build.platform)

@@ -13,8 +13,7 @@ from envpin.model.requirements import applies, name_of, parse_stored
 
 
 def checked_at_import(build: Build, name: str, context: Context) -> list[Requirement]:
-    checks = (parse_stored(text) for text in build.checks if name_of(text) == name)
-    return [check for check in checks if context.applies(check, build)]
+    return [parse_stored(text) for text in build.checks if name_of(text) == name and context.applies(text, build)]
 
 
 def _by_python(build: Build, other: Build, context: Context) -> Iterator[Finding]:
