@@ -1,5 +1,6 @@
 """CPU time of `resolve` on random requests, and of `check -r` on long files: python benchmarks/searches.py [SEED]"""
 
+import os
 import random
 import resource
 import statistics
@@ -53,6 +54,16 @@ def run(*arguments):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, kind
 
 
+def warm_caches():
+    """Parse every package once, and keep bytecode. Compiling at each start would double the baseline."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    matrix = Matrix.load()
+    for name in matrix.names:
+        _ = matrix.package(name).versions
+    run("resolve", "--gpu", "a100", "--python", "3.12", "torch==2.1.1")
+    run("check", "--gpu", "a100", "torch")
+
+
 def time_random_requests(seed):
     counts, ratios, baselines = Counter(), [], [run(*BASELINE)[0]]
     for arguments in random_requests(seed):
@@ -90,6 +101,7 @@ def time_long_files():
 
 
 if __name__ == "__main__":
+    warm_caches()
     time_hard_requests()
     time_long_files()
     time_random_requests(int(sys.argv[1]) if sys.argv[1:] else 0)

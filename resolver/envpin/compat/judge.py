@@ -123,6 +123,8 @@ class Judge:
         context = self.context
         if name in context.mentioned(build) and not context.matrix.named_in("nvidia_libraries", name):
             yield from ((str(need.specifier), None) for need in context.required(build, name))
+        if name == NUMPY and (bound := abi.numpy_bound(build)):
+            yield bound.removeprefix(NUMPY), None
         if name in context.package(build).rules_on:
             yield from rules.ranges(build, name, context)
 
