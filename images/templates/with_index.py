@@ -1,7 +1,8 @@
 """Run a command with the building machine's index, credentials and CA certificates, and leave none of them behind.
 
 They come as BuildKit secrets named `index`, `netrc`, `ca` and `variables`. The last is a JSON object of the variables
-that the lock's URLs name. The classic builder has no secrets, so there they come in the build argument `ftp_proxy`:
+that the lock's URLs name. `ca` may start with a line that holds a client certificate and the trusted hosts.
+The classic builder has no secrets, so there they come in the build argument `ftp_proxy`:
 Docker keeps the proxy arguments, and no others, out of an image and its history.
 """
 
@@ -51,9 +52,19 @@ def variables(settings: dict[str, str], home: Path) -> dict[str, str]:
     if settings.get("netrc"):
         (home / ".netrc").touch(0o600)
         (home / ".netrc").write_text(settings["netrc"])
-    if settings.get("ca"):
+    authorities = settings.get("ca", "")
+    if authorities.startswith(MARK):
+        line, _, authorities = authorities[len(MARK) :].partition("\n")
+        tls = json.loads(line)
+        if tls["trusted"]:
+            chosen.update(dict.fromkeys(("UV_INSECURE_HOST", "PIP_TRUSTED_HOST"), " ".join(tls["trusted"])))
+        if tls["client"]:
+            (home / "client.pem").touch(0o600)
+            (home / "client.pem").write_text(tls["client"])
+            chosen.update(dict.fromkeys(("SSL_CLIENT_CERT", "PIP_CLIENT_CERT"), str(home / "client.pem")))
+    if authorities:
         system = _SYSTEM_CERTIFICATES.read_text() if _SYSTEM_CERTIFICATES.is_file() else ""
-        (home / "ca.pem").write_text(f"{system}\n{settings['ca']}")
+        (home / "ca.pem").write_text(f"{system}\n{authorities}")
         chosen.update(dict.fromkeys(_CERTIFICATE_VARIABLES, str(home / "ca.pem")))
     return chosen
 

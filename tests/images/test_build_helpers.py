@@ -54,6 +54,16 @@ def test_settings_reach_the_command_and_are_gone_afterwards(machine):
     assert not os.path.exists(home)
 
 
+def test_pips_client_certificate_and_trusted_hosts_reach_the_command(machine, monkeypatch, write):
+    monkeypatch.setenv("PIP_CLIENT_CERT", str(write({"client.pem": "our\nkey"}, "tls") / "client.pem"))
+    monkeypatch.setenv("PIP_TRUSTED_HOST", "index.example:443 bank.example")
+    show = "import os; e = os.environ; print(e['UV_INSECURE_HOST'], open(e['SSL_CLIENT_CERT']).read())"
+    show += "; print('envpin:' in open(e['SSL_CERT_FILE']).read())"
+    command = [sys.executable, bundled("images") / "templates/with_index.py", sys.executable, "-c", show]
+    variables = {**os.environ, **as_build_arguments(machine_settings("six==1.0", Matrix.load()))}
+    assert subprocess.check_output(command, env=variables, text=True) == "index.example:443 our\nkey\nFalse\n"
+
+
 def test_stripping_keeps_what_a_build_script_reads(template, write):
     needed = {
         "setup.py": "import torch.utils\nfrom helpers import flags\nopen('config.json')",

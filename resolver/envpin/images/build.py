@@ -62,6 +62,7 @@ def _settings(directory: Path, matrix: Matrix, progress: Progress) -> dict[str, 
     settings = machine_settings(requirements, matrix, project)
     lent = [f"the login for {host}" for host in re.findall(r"(?m)^machine (\S+)", settings.get("netrc", ""))]
     lent += [f"the value of {name}" for name in json.loads(settings.get("variables", "{}"))]
+    lent += ["your client certificate"] if "PRIVATE KEY" in settings.get("ca", "") else []
     if lent:
         progress(f"lending the build {', '.join(lent)}")
     return settings

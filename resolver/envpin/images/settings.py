@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import certifi
 
 from envpin.index.model import PYPI_INDEX, Index
-from envpin.index.settings import read_settings
+from envpin.index.settings import IndexSettings, read_settings
 from envpin.index.urls import holds_token, public_url
 from envpin.matrix.store import Matrix
 from envpin.project.model import Project
@@ -47,6 +47,13 @@ def _own_certificates(named: Iterable[str]) -> str:
     extra = {body for path in paths for body in _certificates(path)} - _public_certificates()
     wrapped = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))
     return "".join(f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in wrapped)
+
+
+def _tls_line(machine: IndexSettings, hosts: set[str]) -> str:
+    """Return the first line of `ca`: the client certificate, and those of `hosts` that the user trusts unchecked."""
+    trusted = [host for host in machine.trusted_hosts if urlsplit(f"//{host.rpartition('://')[2]}").hostname in hosts]
+    client = read_text(Path(machine.client_cert)) if machine.client_cert else ""
+    return f"{_MARK}{json.dumps({'trusted': trusted, 'client': client})}\n" if trusted or client else ""
 
 
 def _saved_logins() -> dict[str, tuple[str, str]]:
@@ -85,7 +92,7 @@ def machine_settings(requirements: str, matrix: Matrix, project: Project | None 
     settings = {
         "index": public_url(default.url) if own_index else "",
         "netrc": _netrc(hosts, known),
-        "ca": _own_certificates(machine.ca_files),
+        "ca": _tls_line(machine, hosts) + _own_certificates(machine.ca_files),
         "variables": json.dumps(variables) if variables or holds_token(default.url) else "",
     }
     return {name: value for name, value in settings.items() if value}
