@@ -257,7 +257,7 @@ def test_a_step_that_cannot_be_followed_is_named(tree, monkeypatch, command):
     root = tree({"p/install.sh": f"pip install timm\n{command}", "p/more.txt": "jax", "outside.txt": "jax"})
     (root / "p/link.txt").symlink_to(root / "outside.txt")
     read = read_pins(root / "p/install.sh")
-    assert read.unread[0].startswith("install.sh:2: ")
+    assert read.limits.unread[0].startswith("install.sh:2: ")
     assert set(map(str, read.requirements)) - {"torch"} == {"timm"}
 
 
@@ -286,6 +286,12 @@ def test_dockerfiles(tree, text, expected):
     assert pins(root / "docker/Dockerfile.gpu") == expected
 
 
+def test_a_step_that_cannot_be_followed_makes_the_verdict_unknown(cli, tree):
+    for more, verdict in (("", "works"), ("RUN uv sync", "unknown")):
+        path = tree({"Dockerfile": f"FROM python:3.11\nRUN pip install torch==2.5.1\n{more}"}) / "Dockerfile"
+        assert cli("check", "-r", path, *MACHINE, "--json").json["verdict"] == verdict
+
+
 def test_a_script_of_the_project_is_followed(tree):
     root = tree({"Dockerfile": "FROM x\nCOPY . .\nRUN bash a.sh", "a.sh": "./b.sh; ./a.sh", "b.sh": "pip install timm"})
     assert pins(root / "Dockerfile") == ["timm"]
@@ -300,7 +306,7 @@ def test_a_notebook_keeps_the_directory_of_a_magic_and_not_of_a_shell(tree):
         "!cd gone\n%cd deps", "%%bash\npip install -r gpu.txt", "if a:\n  !pip install b\nelse:\n  !pip install c"
     )
     read = read_pins(tree({"a.ipynb": cells, "deps/gpu.txt": "timm"}) / "a.ipynb")
-    assert (list(map(str, read.requirements)), len(read.unread)) == (["timm"], 2)
+    assert (list(map(str, read.requirements)), len(read.limits.unread)) == (["timm"], 2)
 
 
 def test_pixi_gives_each_platform_its_own_entry(cli, tree):

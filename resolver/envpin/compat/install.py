@@ -65,6 +65,8 @@ class FileLimits(NamedTuple):
 
     platforms: tuple[str, ...] = tuple(PLATFORM_TAGS)
     python: str = ""
+    unread: tuple[str, ...] = ()
+    """The file's install steps that could not be followed."""
 
     def admits(self, python: PartialVersion) -> bool:
         return python_fits(self.python, python, any_patch=True)
@@ -73,6 +75,8 @@ class FileLimits(NamedTuple):
 def check_file(limits: FileLimits, pinned: Sequence[Build], context: Context) -> Iterator[Finding]:
     """Yield an error if a file is not for the target, or for none of the Pythons that its `pinned` builds serve."""
     target = context.target
+    for step in limits.unread:
+        yield unknown(f"not read: {step}", "Check what is installed: pip list | envpin check -r -")
     if target.wheel_platform and target.wheel_platform not in limits.platforms:
         message = f"the file is for {', '.join(limits.platforms) or 'another platform'}, not {target.platform}"
         yield Finding(Cause.PLATFORM_UNSUPPORTED, "error", message, "Lock again for this platform.")

@@ -49,8 +49,6 @@ class Pins:
     target: dict[str, Any] = field(default_factory=dict)
     """The keyword arguments of `make_target` that the file records."""
     limits: FileLimits = field(default_factory=FileLimits)
-    unread: tuple[str, ...] = ()
-    """The install steps that could not be followed."""
 
 
 def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
@@ -89,7 +87,7 @@ def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
     links = (link_requirement(replace(link, name=link.name or _guessed_name(link))) for link in project.links)
     # A conda environment is whole without the packages that PyPI's wheels ask for.
     complete &= not any(dependency.conda for dependency in project.dependencies)
-    return Pins([*requirements, *filter(None, links)], complete, target, limits, tuple(project.unread))
+    return Pins([*requirements, *filter(None, links)], complete, target, limits._replace(unread=tuple(project.unread)))
 
 
 def _opened(path: Path) -> tuple[Project, Path]:
