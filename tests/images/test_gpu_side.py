@@ -39,7 +39,7 @@ pytestmark = [
 ALWAYS = ["torch-2.0.1_vllm-0.2.1.post1_py3.11"]
 BEYOND_THE_PLAN = [
     "torch-2.14.0_vllm-0.35.0_py3.12",
-    "torch-2.1.2_vllm-0.3.3_py3.11",
+    "torch-2.3.0_vllm-0.5.0_py3.11",
     "jax.cuda13-0.12.1_py3.12",
     "cupy-cuda12x.ctk-14.3.0_py3.12",
     "tensorflow.and-cuda-2.21.0_py3.12",
