@@ -1,7 +1,7 @@
 """Watch the nightly loop learn a real fault: torch 2.1.2 cannot use NumPy 2.
 
-    uv run nox -s loop                    in Docker
-    uv run nox -s loop -- --runner venv   without it
+    nox -s loop                    in Docker
+    nox -s loop -- --runner venv   without it
 
 It works on a copy of the matrix from which that fact is removed, and needs a package index, about 12 GB and no GPU.
 Its arguments go to `envpin matrix run`. It exits 1 if any step does not turn out as it should.
@@ -17,8 +17,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envpin.paths import bundled
 from packaging.version import Version
+
+from envpin.util.paths import bundled
 
 CELL = "torch-2.1.2_py3.11"
 OF_ITS_DAY = "torch-2.1.2_numpy-1.24.4_py3.11"
