@@ -325,11 +325,6 @@ def test_pixi_gives_each_platform_its_own_entry(cli, tree):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("r.txt", "# nothing", "found no requirements in r.txt"),
-        ("train.py", "import torch", "found no requirements in train.py"),
-        ("other.toml", "a = 1", "found no requirements"),
-        ("a.ipynb", notebook("print(1)"), "found no requirements"),
-        ("Dockerfile", "FROM x\nRUN uv sync", "Left out: Dockerfile:2: 'uv sync'"),
         ("list.txt", "torch 2.1.2\nand then it broke", "list.txt:2: 'and then it broke' is not a row"),
         ("r.txt", "torch==2.1.2 or newer", "is not a requirement"),
         ("train.py", "# /// script\n# dependencies = [\n#  'a >']\n# ///", "train.py:3: "),
@@ -338,9 +333,24 @@ def test_pixi_gives_each_platform_its_own_entry(cli, tree):
         ("pixi.lock", "environments: " + "[" * 5000, "not valid YAML"),
     ],
 )
-def test_a_file_that_gives_nothing_says_why(cli, tree, name, text, message):
+def test_a_file_that_cannot_be_read_says_why(cli, tree, name, text, message):
     result = cli("check", "-r", tree({name: text}) / name, *MACHINE)
     assert (result.code, message in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("r.txt", "# nothing"),
+        ("train.py", "import torch"),
+        ("other.toml", "a = 1"),
+        ("a.ipynb", notebook("print(1)")),
+        ("Dockerfile", "FROM x\nRUN uv sync"),
+    ],
+)
+def test_a_file_that_gives_nothing_is_unknown_and_says_so(cli, tree, name, text):
+    result = cli("check", "-r", tree({name: text}) / name, *MACHINE)
+    assert (result.code, "unknown" in result.out, f"found no requirements in {name}" in result.out) == (0, True, True)
 
 
 def test_the_compilers_of_a_locks_header_are_kept(tree):

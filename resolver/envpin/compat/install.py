@@ -67,6 +67,8 @@ class FileLimits(NamedTuple):
     python: str = ""
     unread: tuple[str, ...] = ()
     """The file's install steps that could not be followed."""
+    empty: str = ""
+    """The file's name, if it lists no package."""
 
     def admits(self, python: PartialVersion) -> bool:
         return python_fits(self.python, python, any_patch=True)
@@ -75,6 +77,13 @@ class FileLimits(NamedTuple):
 def check_file(limits: FileLimits, pinned: Sequence[Build], context: Context) -> Iterator[Finding]:
     """Yield an error if a file is not for the target, or for none of the Pythons that its `pinned` builds serve."""
     target = context.target
+    if limits.empty:
+        yield Finding(
+            Cause.EXCLUDED,
+            "warning",
+            f"found no requirements in {limits.empty}",
+            "Check that this is the file you meant.",
+        )
     for step in limits.unread:
         yield unknown(f"not read: {step}", "Check what is installed: pip list | envpin check -r -")
     if target.wheel_platform and target.wheel_platform not in limits.platforms:
@@ -86,6 +95,13 @@ def check_file(limits: FileLimits, pinned: Sequence[Build], context: Context) ->
         other = f"not {target.python}" if target.python else f"and its pins serve {min(usable)} to {max(usable)}"
         message = f"the file is for Python {limits.python}, {other}"
         yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, "Change the Python, or the pins.")
+
+
+def check_project(requires_python: str, target: Target) -> Iterator[Finding]:
+    """Yield an error if a project does not take the target's Python."""
+    if target.python and not python_fits(requires_python, target.python, any_patch=True):
+        message = f"the project requires Python {requires_python}, not {target.python}"
+        yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, "Give another --python, or pass --relax.")
 
 
 def check_lock(platform: str, glibc: tuple[PartialVersion, str] | None, machine: Target) -> Iterator[Finding]:

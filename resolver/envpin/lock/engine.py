@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from envpin.compat.install import check_project
 from envpin.index.settings import read_settings
 from envpin.index.urls import public_url
 from envpin.lock import notes
@@ -24,7 +25,6 @@ from envpin.lockfile.model import Change, Lock, LockResult, merged
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity, errors_in
-from envpin.model.tags import python_fits
 from envpin.project.inputs import Inputs
 from envpin.project.links import parse_link
 from envpin.project.model import Dependency, Project
@@ -131,17 +131,9 @@ class _Locker:
             self.project, self.inputs, self.target, self.chooser.sources.matrix, self.options
         )
 
-    def _python_conflicts(self) -> bool:
-        return self.given.python is not None and not python_fits(
-            self.project.requires_python, self.given.python, any_patch=True
-        )
-
     def _check_python(self) -> Resolution | None:
-        if self.chooser.may_relax or not self._python_conflicts():
-            return None
-        message = f"the project requires Python {self.project.requires_python}, not {self.given.python}"
-        finding = Finding(Cause.PYTHON_UNSUPPORTED, "error", message, "Give another --python, or pass --relax.")
-        return Resolution(None, self.target, (finding,))
+        errors = tuple(check_project(self.project.requires_python, self.given))
+        return Resolution(None, self.target, errors) if errors and not self.chooser.may_relax else None
 
     def _check_pins(self) -> Resolution | None:
         """Refuse pins that cannot run on the GPU, which is worth hearing before any host that cannot be reached."""
@@ -165,7 +157,7 @@ class _Locker:
         relax = self.chooser.may_relax
         drop_conda_only(self.inputs, listing, relax)
         request, changes = drop_foreign_tags(self._request(), listing) if relax else (self._request(), [])
-        if self._python_conflicts():
+        if any(check_project(self.project.requires_python, self.given)):
             wanted = self.project.requires_python
             changes.insert(0, Change("requires-python", wanted, f"=={self.given.python}", "--python asks for it"))
         own_cuda = bool(self.project.cuda_sources) or any(tree.compiles_cuda for tree in self.inputs.trees)

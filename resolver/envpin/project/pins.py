@@ -71,7 +71,6 @@ def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
         read_file(project, path)
         if file_format.holds == "list":
             target, complete = _recorded_target(project.text(path)), _is_whole(project, project.text(path))
-    _require_packages(project, path)
     repair_python_range(project)
     limits = limits_of(project.requires_python, environments, project.links, path.name)
     pythons = [str(python) for python in matrix.pythons if limits.admits(python)]
@@ -87,7 +86,10 @@ def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
     links = (link_requirement(replace(link, name=link.name or _guessed_name(link))) for link in project.links)
     # A conda environment is whole without the packages that PyPI's wheels ask for.
     complete &= not any(dependency.conda for dependency in project.dependencies)
-    return Pins([*requirements, *filter(None, links)], complete, target, limits._replace(unread=tuple(project.unread)))
+    limits = limits._replace(
+        unread=tuple(project.unread), empty="" if project.dependencies or project.links else path.name
+    )
+    return Pins([*requirements, *filter(None, links)], complete, target, limits)
 
 
 def _opened(path: Path) -> tuple[Project, Path]:
@@ -100,12 +102,6 @@ def _opened(path: Path) -> tuple[Project, Path]:
     project, path = Project(root=Path.cwd()), Path.cwd() / _STANDARD_INPUT
     project.keep_text(path, stream_text(sys.stdin.buffer, path.name, MAX_LOCK_BYTES))
     return project, path
-
-
-def _require_packages(project: Project, path: Path) -> None:
-    if not (project.dependencies or project.links):
-        hint = "".join(f"Left out: {text}. " for text in project.left_out) or "Check that this is the file you meant."
-        raise InputError(f"found no requirements in {path.name}", hint.strip())
 
 
 def _torch_is_from_pip(project: Project) -> bool:
