@@ -19,7 +19,7 @@ from envpin.model import Alternative, Build, Level, PartialVersion, Stack, Targe
 from envpin.model.finding import errors_in
 from envpin.model.requirements import parse_stored
 from envpin.solve.options import Options
-from envpin.solve.problem import Problem
+from envpin.solve.problem import STRICT, Problem
 from envpin.solve.search import GaveUp
 
 MAX_PROVEN_SETS = 200
@@ -31,6 +31,8 @@ class Answer(NamedTuple):
     target: Target
     evidence: Level
     min_driver: PartialVersion | None
+    first_tier: int = STRICT
+    """No earlier tier has a stack, on this target or on a more limited one."""
 
     def as_alternative(self, change: str) -> Alternative:
         return Alternative(change, self.stack, self.target.python, self.min_driver, self.evidence)
@@ -44,6 +46,7 @@ class Request:
     target: Target
     matrix: Matrix
     options: Options
+    first_tier: int = STRICT
 
     def on(self, **changes: object) -> Request:
         """Return the same request on a changed target."""
@@ -80,10 +83,10 @@ class Request:
         problem = self.on(python=first).problem()
         if not others:
             return self._answer(found.stack, first) if (found := problem.solve()) else None
-        if stack := problem.solve_at_newest():
+        if self.first_tier == STRICT and (stack := problem.solve_at_newest()):
             return self._answer(stack, first)
         # With Python left open, the search finds how good the stack can be under any of them.
-        ideal = self.problem().solve()
+        ideal = self.problem().solve(self.first_tier)
         if ideal is None:
             return None
         asked = [build for build in ideal.stack.builds if build.name in ideal.stack.requested]
@@ -94,7 +97,7 @@ class Request:
         for python in _best_served(self.pythons, leads):
             found = self.on(python=python).problem().solve(ideal.tier)
             if found and found.tier <= ideal.tier and all(_same_release(build, found.stack) for build in asked):
-                return self._answer(found.stack, python)
+                return self._answer(found.stack, python)._replace(first_tier=ideal.tier)
             fallback = fallback or (self._answer(found.stack, python) if found else None)
             if fallback and not all(build.serves(python) for build in leads):
                 break

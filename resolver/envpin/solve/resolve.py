@@ -107,7 +107,7 @@ def _is_latest(build: Build, matrix: Matrix) -> bool:
 def _for_older_drivers(answer: Answer | None, request: Request) -> Iterator[Alternative]:
     branches = [branch for branch, _ in request.matrix.cuda.branches]
     while answer and answer.min_driver:
-        ceiling = answer.min_driver.major
+        ceiling, request = answer.min_driver.major, replace(request, first_tier=answer.first_tier)
         older = [branch for branch in branches if branch < ceiling]
         # Windows numbers run past their branch, so step below the branch that holds the floor.
         if request.target.windows_driver and ceiling not in branches:
