@@ -85,6 +85,8 @@ def linked_functions(venv):
 @pytest.mark.parametrize("name", cells())
 def test_each_gpu_check_gets_as_far_as_the_device(cli, name, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", os.path.expanduser("~/.cache/uv")))
+    # Here torch.compile builds for the CPU, and would first spend minutes on trying its vector instructions.
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
     matrix, work = Matrix.load(), tmp_path / "work"
     runner = VenvRunner(matrix, "", 10**12)
     _, locked = lock_cell(CellResolver(matrix, load_settings(matrix, ["a100"])), runner, Cell.parse(name), work)

@@ -33,6 +33,11 @@ def _for_checks(owner, name, replacement):
         setattr(owner, name, Chooser())
 
 
+def _inductor(config):
+    if hasattr(config, "cpp_cache_precompile_headers"):  # They take longer than the one kernel that is built.
+        config.cpp_cache_precompile_headers = False
+
+
 def _torch(torch):
     def on_the_cpu(function):
         def cpu(value):
@@ -69,7 +74,7 @@ def _jax(jax):
 
 class _AfterImport:
     def find_spec(self, name, path=None, target=None):
-        patch = {"torch": _torch, "jax": _jax}.get(name)
+        patch = {"torch": _torch, "torch._inductor.config": _inductor, "jax": _jax}.get(name)
         if patch is None:
             return None
         sys.meta_path.remove(self)
