@@ -9,6 +9,7 @@ import platform
 import re
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 from smoke import hardware
@@ -117,5 +118,5 @@ def test_each_gpu_check_gets_as_far_as_the_device(cli, name, tmp_path, monkeypat
     # What the recorder would make of it, had the device done its part.
     result = parse_result({**document, "stand_in": False})
     whole = [check._replace(status="passed") if check.status == "failed" else check for check in result.checks]
-    (record,) = records_of(result._replace(checks=tuple(whole)), matrix)
+    (record,) = records_of(replace(result, checks=tuple(whole)), matrix)
     assert (record.outcome, record.archs, record.driver) == ("ran", ("8.0",), "595.1.1")
