@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from envpin.compat.context import NUMPY
 from envpin.compat.toolchain import toolchain_for
-from envpin.matrix.evidence_index import EvidenceIndex, StandingFailure, index_of
+from envpin.matrix.evidence_index import EvidenceIndex, index_of
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, Level, PartialVersion, Stack, Target
-from envpin.model.evidence import ANY_ARCH, arch_key, build_key, split_key
+from envpin.model.evidence import ANY_ARCH, StandingFailure, arch_key, build_key, split_key
 
 Accept = Callable[[str, str], bool]
 

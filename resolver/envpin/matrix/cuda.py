@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from envpin.matrix.rows import Row, dotted
+from envpin.matrix.rows import Row
 from envpin.model import Arch, PartialVersion
 from envpin.model.spans import in_range
 
@@ -26,6 +26,10 @@ class Floor(NamedTuple):
     source: str
 
 
+def _version(value: str | None) -> PartialVersion | None:
+    return None if value is None else PartialVersion.parse(value)
+
+
 class Cuda:
     def __init__(self, documents: Sequence[Row]) -> None:
         def table(name: str, key: str) -> dict[str, Row]:
@@ -43,7 +47,7 @@ class Cuda:
         self.toolkits = sorted(
             CudaRelease(
                 PartialVersion.parse(row["cuda"]),
-                dotted(row.get("ptx")),
+                _version(row.get("ptx")),
                 row.get("gcc"),
                 row.get("clang"),
                 row.get("msvc"),
@@ -69,10 +73,9 @@ class Cuda:
         """The first driver that knows all of this toolkit, its PTX included."""
         minor = cuda.first(2) if len(cuda.parts) > 1 else PartialVersion.parse(f"{cuda}.0")
         row = self._rows.get(str(minor), {})
-        if driver := row.get("windows" if windows else "linux"):
-            return Floor(PartialVersion.parse(driver), row.get("source", ""))
         branch = next((branch for branch, paired in self.branches if not paired.below(minor)), None)
-        return None if branch is None else Floor(PartialVersion.parse(str(branch)), row.get("source", ""))
+        driver = row.get("windows" if windows else "linux", branch)
+        return None if driver is None else Floor(PartialVersion.parse(str(driver)), row.get("source", ""))
 
     def floor(self, cuda: PartialVersion, windows: bool) -> Floor | None:
         """The first driver that runs this toolkit's machine code, given minor-version compatibility."""
@@ -92,10 +95,10 @@ class Cuda:
         return next((toolkit.cuda for toolkit in self.toolkits if toolkit.ptx and not toolkit.ptx.below(isa)), None)
 
     def first_toolkit(self, sm: Arch) -> PartialVersion | None:
-        return dotted(self._targets.get(Arch(sm.major, sm.minor), {}).get("first"))
+        return _version(self._targets.get(Arch(sm.major, sm.minor), {}).get("first"))
 
     def last_toolkit(self, sm: Arch) -> PartialVersion | None:
-        return dotted(self._targets.get(Arch(sm.major, sm.minor), {}).get("last"))
+        return _version(self._targets.get(Arch(sm.major, sm.minor), {}).get("last"))
 
     def target_source(self, sm: Arch) -> str:
         return str(self._targets.get(sm, {}).get("source", ""))

@@ -1,18 +1,22 @@
-"""Read the records in `evidence/`, and lay records out as such a file."""
+"""The records in `evidence/`: their files, and which of their failures still count."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from envpin.matrix.rows import Row
 from envpin.matrix.schema import EVIDENCE_LOCK, EVIDENCE_RECORD, FORMAT, Schema
 from envpin.matrix.store import Matrix, read_document
-from envpin.model.evidence import Record
+from envpin.model import PartialVersion
+from envpin.model.evidence import ANY_ARCH, Record, StandingFailure
 from envpin.util.cache import cached_from_files
 
 DIRECTORY = "evidence"
+REPEATS = 2
+"""How many runs must fail alike before the failure counts."""
 _LISTS = ("packages", "stack", "archs", "passed", "failed", "not_run")
 
 
@@ -35,9 +39,8 @@ def all_records(matrix: Matrix) -> list[Record]:
 
 
 def _cached_records(path: Path) -> Iterator[Record]:
-    return map(
-        Record._make, cached_from_files([path], "records", lambda: list(map(tuple, read_records(path))), quick=True)
-    )
+    rows = cached_from_files([path], "records", lambda: list(map(tuple, read_records(path))), quick=True)
+    return map(Record._make, rows)
 
 
 def to_document(records: Iterable[Record]) -> dict[str, Any]:
@@ -54,3 +57,48 @@ def to_document(records: Iterable[Record]) -> dict[str, Any]:
         "lock": list(locks.values()),
         "record": [row(record, EVIDENCE_RECORD) for record in ordered],
     }
+
+
+def lifts(passing: Record, failure: Record, arch: str) -> bool:
+    """Whether a pass shows that a failure no longer holds. A pass on a newer driver does not."""
+    if passing.when <= failure.when or (passing.python, passing.platform) != (failure.python, failure.platform):
+        return False
+    if (arch != ANY_ARCH and arch not in passing.archs) or failure.nvcc not in ("", passing.nvcc):
+        return False
+    if failure.gpu and (
+        not passing.gpu or PartialVersion.parse(failure.driver).major < PartialVersion.parse(passing.driver).major
+    ):
+        return False
+    # A pass that skipped the check in question says nothing about it.
+    skipped = set(failure.failed) & set(passing.not_run)
+    return not skipped and set(failure.stack) <= {*passing.packages, *passing.stack}
+
+
+def open_failures(records: Sequence[Record]) -> Iterator[tuple[str, list[Record]]]:
+    """Yield each architecture with the runs that failed alike there and that no pass has lifted, oldest first."""
+    wanted = {key for record in records if record.failed for key in record.stack}
+    passes_with: dict[str, set[int]] = defaultdict(set)
+    groups: dict[tuple[frozenset[str], tuple[str, ...], bool, str], dict[str, Record]] = defaultdict(dict)
+    for number, record in enumerate(records):
+        if record.failed:
+            for arch in record.archs:
+                alike = (record.python, record.platform, record.nvcc, record.cause)
+                groups[frozenset(record.stack), alike, bool(record.gpu), arch][record.run] = record
+        else:
+            for key in wanted.intersection((*record.packages, *record.stack)):
+                passes_with[key].add(number)
+    for (stack, *_, arch), runs in groups.items():
+        passes = [records[number] for number in set.intersection(*sorted((passes_with[key] for key in stack), key=len))]
+        if left := [run for run in runs.values() if not any(lifts(passing, run, arch) for passing in passes)]:
+            yield arch, left
+
+
+def standing_failures(records: Sequence[Record]) -> Iterator[StandingFailure]:
+    for arch, runs in open_failures(records):
+        if len(runs) >= REPEATS:
+            last = runs[-1]
+            driver = last.gpu and sorted((run.driver for run in runs), key=PartialVersion.parse)[-REPEATS]
+            where = (last.stack, last.python, last.platform, arch, driver)
+            yield StandingFailure(
+                *where, len(runs), last.cause, last.cell, last.run, last.when, last.summary, last.nvcc
+            )

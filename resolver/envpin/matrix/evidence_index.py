@@ -8,33 +8,18 @@ from __future__ import annotations
 
 import marshal
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from envpin.matrix.store import Matrix
+from envpin.model import PartialVersion
+from envpin.model.evidence import Record, StandingFailure, split_key
+from envpin.model.spans import parse_version
 from envpin.util.cache import cached_from_files
 
-SETS_PER_CHUNK = 128
-
-
-class StandingFailure(NamedTuple):
-    """A failure that has repeated since the last pass, with the words of its latest record."""
-
-    stack: tuple[str, ...]
-    python: str
-    platform: str
-    arch: str
-    driver: str
-    """For a failure on a real GPU, the newest driver that it is known to reach."""
-    times: int
-    cause: str
-    cell: str
-    run: str
-    when: str
-    summary: str
-    nvcc: str
-    """The toolkit that it speaks for, if it is a failure to compile."""
+_SETS_PER_CHUNK = 128
 
 
 class EvidenceIndex:
@@ -76,7 +61,7 @@ class EvidenceIndex:
         while sets:
             number = sets.bit_length() - 1
             sets ^= 1 << number
-            chunk, place = divmod(number, SETS_PER_CHUNK)
+            chunk, place = divmod(number, _SETS_PER_CHUNK)
             if chunk not in self._sets:
                 self._sets[chunk] = marshal.loads(zlib.decompress(self._packed_sets[chunk]))
             yield 1 << number, *self._sets[chunk][place]
@@ -85,19 +70,71 @@ class EvidenceIndex:
         """Return the standing failures of the sets whose leading build has this key."""
         if key not in self._failures:
             packed = self._packed_failures.get(key)
-            self._failures[key] = (
-                [StandingFailure(*row) for row in marshal.loads(zlib.decompress(packed))] if packed else []
-            )
+            rows = marshal.loads(zlib.decompress(packed)) if packed else []
+            self._failures[key] = [StandingFailure(*row) for row in rows]
         return self._failures[key]
 
 
 @lru_cache(maxsize=8)
 def index_of(matrix: Matrix) -> EvidenceIndex:
     def make() -> dict[str, Any]:
-        from envpin.matrix.evidence import all_records
-        from envpin.matrix.evidence_tables import make_tables
+        from envpin.matrix.evidence import all_records, standing_failures  # Its schemas would slow every `resolve`.
 
-        return make_tables(all_records(matrix))
+        records = all_records(matrix)
+        return _tables(records, standing_failures(records))
 
     paths = matrix.files("evidence")
     return EvidenceIndex(cached_from_files(paths, "evidence", make, quick=True) if paths else {})
+
+
+def _tables(records: Sequence[Record], failures: Iterable[StandingFailure]) -> dict[str, Any]:
+    """Return the tables of an `EvidenceIndex` for records that are sorted oldest first."""
+    facts_by_set: dict[tuple[str, str, str, tuple[str, ...]], set[str]] = {}
+    drivers = defaultdict(set)
+    for record in (record for record in records if not record.failed):
+        key = (record.python, record.platform, record.nvcc, record.packages)
+        facts_by_set[key] = {*facts_by_set.pop(key, ()), *_facts(record)}
+        if record.gpu:
+            drivers[record.archs[0]].add(record.driver)
+    sets = [(python, " ".join(packages)) for python, *_, packages in facts_by_set]
+    versions = defaultdict(set)
+    for name, version in map(split_key, {pin for *_, packages in facts_by_set for pin in packages}):
+        versions[name].add(version)
+    return {
+        "facts": _bit_sets(list(facts_by_set.values())),
+        "sets": [_packed(sets[start : start + _SETS_PER_CHUNK]) for start in range(0, len(sets), _SETS_PER_CHUNK)],
+        "versions": {name: sorted(found, key=parse_version, reverse=True) for name, found in versions.items()},
+        "drivers": {arch: sorted(found) for arch, found in drivers.items()},
+        "pythons": sorted({python for python, _ in sets}, key=PartialVersion.parse, reverse=True),
+        "toolkits": sorted({nvcc for _, _, nvcc, _ in facts_by_set if nvcc}),
+        "failures": _filed(failures),
+    }
+
+
+def _facts(record: Record) -> Iterator[str]:
+    yield from (*record.packages, *record.stack, f"python {record.python}", f"platform {record.platform}")
+    yield from (f"built {arch}" for arch in record.archs)
+    if record.nvcc:
+        yield f"nvcc {record.nvcc}"
+    if record.gpu:
+        yield f"ran {record.archs[0]} {record.driver}"
+
+
+def _packed(value: Any) -> bytes:
+    return zlib.compress(marshal.dumps(value))
+
+
+def _bit_sets(facts_by_number: Sequence[set[str]]) -> dict[str, bytes]:
+    bits: dict[str, bytearray] = defaultdict(lambda: bytearray(len(facts_by_number) // 8 + 1))
+    for number, facts in enumerate(facts_by_number):
+        byte, bit = number // 8, 1 << number % 8
+        for fact in facts:
+            bits[fact][byte] |= bit
+    return {fact: zlib.compress(found) for fact, found in bits.items()}
+
+
+def _filed(failures: Iterable[StandingFailure]) -> dict[str, bytes]:
+    filed = defaultdict(list)
+    for failure in failures:
+        filed[failure.stack[0]].append(tuple(failure))
+    return {key: _packed(rows) for key, rows in filed.items()}

@@ -8,8 +8,8 @@ from itertools import combinations, pairwise
 from pathlib import Path
 
 from envpin.matrix import cells
-from envpin.matrix.builds import declared_rows
 from envpin.matrix.gpus import lint_gpus
+from envpin.matrix.package import declared_rows
 from envpin.matrix.rows import Row, words
 from envpin.matrix.schema import SCHEMAS, faults
 from envpin.matrix.store import PACKAGE_DIRECTORIES, Matrix, parse_document

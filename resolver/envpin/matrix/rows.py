@@ -7,8 +7,6 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from envpin.model import PartialVersion
-
 Row = Mapping[str, Any]
 
 _NAME = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -41,10 +39,6 @@ def fits_any(text: str, patterns: tuple[str, ...]) -> bool:
 def vendor_of(row: Row) -> str:
     """Return the maker of the GPUs in a row of gpus.toml."""
     return str(row.get("vendor", "amd" if "gfx" in row else "nvidia"))
-
-
-def dotted(value: str | None) -> PartialVersion | None:
-    return None if value is None else PartialVersion.parse(value)
 
 
 def spell_out_sources(document: dict[str, Any]) -> None:

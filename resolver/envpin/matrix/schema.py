@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from envpin.matrix.builds import declared_rows
+from envpin.matrix.package import declared_rows
 from envpin.matrix.rows import DEBIAN_PACKAGE, IMAGE_NAME, Row, vendor_of, words
 from envpin.model import PLATFORMS, VERSION_FIELDS, Arch, Cause, PartialVersion
 from envpin.model.evidence import ANY_ARCH, NO_RUNNER, RUNNERS, split_key
@@ -102,14 +102,14 @@ def _repeated(word: str, example: str) -> Validator:
     return _like(rf"{word}(?: {word})*", example)
 
 
-def _variables(table: object) -> None:
+def _variables(table: Row) -> None:
     _values(_like(r"([^{}\n]|\{(archs|numbers):[;, ]\})+", "text, with {archs:;} or {numbers:,} for the GPUs"))(table)
-    assert isinstance(table, dict)
     _each(_like(r"[A-Za-z_]\w*", "the name of a variable"))(list(table))
 
 
 _NAMES = _listed(str)
 _DOTTED = _text(PartialVersion.parse)
+_ARCH = _text(Arch.parse)
 _DATE = _like(r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])", 'a date such as "2026-01-31"')
 _VERSIONS = _text(parse_specifier)
 _RANGE = _text(clauses)
@@ -192,6 +192,14 @@ _BISECTION = Schema(
 )
 _LISTING = Schema({**dict.fromkeys(("index", "recipe", "linked"), _TEXT), "files": _values(_TEXT)}, "index")
 _FAMILY = Schema({**_SOURCED, "names": _TEXT, "module": _TEXT}, "names module source")
+_MACHINE_FAULT = Schema(
+    {**_SOURCED, "what": _TEXT, "phrases": _each(_like(".{8,}", "a phrase"))}, "what phrases source"
+)
+_COMPILER_TARGET = Schema(
+    {**_SOURCED, "sm": _ARCH, "same_as": _ARCH, "first": _DOTTED, "last": _DOTTED, "own_code": _FLAG},
+    "sm first",
+    "source",
+)
 
 
 def _local_tags(row: Row) -> Iterator[str]:
@@ -200,6 +208,17 @@ def _local_tags(row: Row) -> Iterator[str]:
             parse_version(build["version"])
     except ValueError:
         yield f"variants: {build['variant']!r} cannot be a version's local tag"
+
+
+_BUILD = Schema({**_FACTS, "version": _text(parse_version), "platform": _BUILD_PLATFORM}, "version platform")
+_DECLARED_BUILD = Schema(
+    {**_FACTS, "versions": _words(parse_version), "variants": _TEXT, "platform": _words(_BUILD_PLATFORM)},
+    "versions platform",
+    "source",
+    _local_tags,
+)
+
+# cells.toml
 
 
 def _days(value: object) -> None:
@@ -247,7 +266,7 @@ _GPU = Schema(
     {
         **_SOURCED,
         **dict.fromkeys(("models", "family", "chips", "also"), _TEXT),
-        "sm": _text(Arch.parse),
+        "sm": _ARCH,
         "gfx": _like("gfx[0-9A-Za-z]+", "a target such as gfx942"),
         "vendor": _one_of("nvidia", "amd", "intel", "ascend", "cpu"),
         "platform": _one_of(*PLATFORMS),
@@ -364,7 +383,7 @@ _SIGNATURE = Schema(
         "maybe": _words(_CAUSE),
         "platform": _words(_one_of(*PLATFORMS)),
         "when": _words(_one_of("toolkit-differs", "driver-behind-toolkit", "cpu-torch")),
-        "gpu_below": _text(Arch.parse),
+        "gpu_below": _ARCH,
         "disabled": _FLAG,
     },
     relations=_signature_role,
@@ -441,40 +460,15 @@ _MAKER_INDEX = Schema(
 
 def _maker_index(value: object) -> None:
     """Check a table, or the bare URL that stands for one."""
-    for fault in faults(value, _MAKER_INDEX) if isinstance(value, dict) else ():
-        raise ValueError(fault.text)
     if not isinstance(value, dict):
         _TEXT(value)
+    elif found := faults(value, _MAKER_INDEX):
+        raise ValueError(found[0].text)
 
 
 SCHEMAS: Mapping[str, Schema] = {
-    "builds": Schema(
-        {
-            **_HEAD,
-            "harvested": _DATE,
-            "build": [
-                Schema({**_FACTS, "version": _text(parse_version), "platform": _BUILD_PLATFORM}, "version platform")
-            ],
-        }
-    ),
-    "declared": Schema(
-        {
-            **_HEAD,
-            "build": [
-                Schema(
-                    {
-                        **_FACTS,
-                        "versions": _words(parse_version),
-                        "variants": _TEXT,
-                        "platform": _words(_BUILD_PLATFORM),
-                    },
-                    "versions platform",
-                    "source",
-                    _local_tags,
-                )
-            ],
-        }
-    ),
+    "builds": Schema({**_HEAD, "harvested": _DATE, "build": [_BUILD]}),
+    "declared": Schema({**_HEAD, "build": [_DECLARED_BUILD]}),
     "rules": Schema(
         {
             **_HEAD,
@@ -492,14 +486,7 @@ SCHEMAS: Mapping[str, Schema] = {
             "prebuilt": [_PREBUILT],
         }
     ),
-    "machine-faults.toml": Schema(
-        {
-            **_HEAD,
-            "fault": [
-                Schema({**_SOURCED, "what": _TEXT, "phrases": _each(_like(".{8,}", "a phrase"))}, "what phrases source")
-            ],
-        }
-    ),
+    "machine-faults.toml": Schema({**_HEAD, "fault": [_MACHINE_FAULT]}),
     "learned": Schema({**_HEAD, "rule": [_RULE._replace(keys={**_RULE.keys, "bisection": _BISECTION})]}),
     "files": Schema({**_HEAD, "listing": [_LISTING]}, extensible=True),
     "evidence": Schema(
@@ -528,18 +515,7 @@ SCHEMAS: Mapping[str, Schema] = {
             "major": [Schema(_DRIVERS, "cuda", "source")],
             "branch": [Schema({**_SOURCED, "branch": _NUMBER, "cuda": _DOTTED}, "branch cuda", "source")],
             "last_branch": [Schema({**_SOURCED, "gpu": _RANGE, "branch": _NUMBER}, "gpu branch", "source")],
-            "target": [
-                Schema(
-                    {
-                        **_SOURCED,
-                        **dict.fromkeys(("sm", "same_as"), _text(Arch.parse)),
-                        **dict.fromkeys(("first", "last"), _DOTTED),
-                        "own_code": _FLAG,
-                    },
-                    "sm first",
-                    "source",
-                )
-            ],
+            "target": [_COMPILER_TARGET],
         }
     ),
     "matrix.toml": Schema(

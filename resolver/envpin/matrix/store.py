@@ -8,10 +8,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from envpin.matrix.builds import group_by_release
 from envpin.matrix.cuda import Cuda
 from envpin.matrix.makers import Makers
-from envpin.matrix.package import Package, Releases
+from envpin.matrix.package import Package, Releases, group_by_release
 from envpin.matrix.rows import fits_any, spell_out_sources, words
 from envpin.model import Build, PartialVersion
 from envpin.model.requirements import name_of

@@ -70,6 +70,25 @@ class Record(NamedTuple):
         return {**self._asdict(), "outcome": self.outcome, "packages": dict(map(split_key, self.packages))}
 
 
+class StandingFailure(NamedTuple):
+    """A failure that has repeated since the last pass, with the words of its latest record."""
+
+    stack: tuple[str, ...]
+    python: str
+    platform: str
+    arch: str
+    driver: str
+    """For a failure on a real GPU, the newest driver that it is known to reach."""
+    times: int
+    cause: str
+    cell: str
+    run: str
+    when: str
+    summary: str
+    nvcc: str
+    """The toolkit that it speaks for, if it is a failure to compile."""
+
+
 def arch_key(gpu: Gpu) -> str:
     """A GPU's architecture as records write it."""
     return str(gpu.sm) if gpu.sm else gpu.gfx or gpu.vendor

@@ -9,8 +9,9 @@ from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentN
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from envpin.model.spans import version_or_none
 from envpin.model.tags import latest_patch
 from envpin.model.versions import PartialVersion
 from envpin.util.errors import InputError
@@ -83,10 +84,7 @@ def pinned_text(specifier: SpecifierSet) -> str | None:
 def exact_pin(specifier: SpecifierSet) -> Version | None:
     """Return the version that a specifier pins. None too where `===` names something that is no version."""
     text = pinned_text(specifier)
-    try:
-        return Version(text) if text else None
-    except InvalidVersion:
-        return None
+    return version_or_none(text) if text else None
 
 
 def marker_environment(platform: str, python: PartialVersion, extra: str = "") -> dict[str, str]:

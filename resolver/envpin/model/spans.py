@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
@@ -49,16 +49,11 @@ def clauses(span: str) -> tuple[tuple[str, PartialVersion], ...]:
     return tuple((match[1], PartialVersion.parse(match[2])) for match in matches if match)
 
 
-def all_of(answers: Iterable[bool | None]) -> bool | None:
-    """`all` where `None` is unknown."""
-    seen = set(answers)
-    return False if False in seen else None if None in seen else True
-
-
 @cache
 def in_range(value: PartialVersion, span: str) -> bool | None:
     """Compare at each bound's precision, so `<=12.4` holds 12.4.131. `None` if `value` is too partial to tell."""
-    return all_of(_clause_holds(value.parts, sign, bound.parts) for sign, bound in clauses(span))
+    answers = {_clause_holds(value.parts, sign, bound.parts) for sign, bound in clauses(span)}
+    return False if False in answers else None if None in answers else True
 
 
 def _clause_holds(value: _Parts, sign: str, bound: _Parts) -> bool | None:

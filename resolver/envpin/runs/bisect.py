@@ -9,8 +9,7 @@ from typing import Protocol
 from packaging.version import Version
 
 from envpin.lockfile.store import read_lock
-from envpin.matrix.evidence import all_records
-from envpin.matrix.evidence_tables import REPEATS, open_failures
+from envpin.matrix.evidence import REPEATS, all_records, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import parse_version

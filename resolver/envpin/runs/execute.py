@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from envpin.images.engine import Progress
 from envpin.images.smoke import SmokeOptions, checks_hash, refuse_empty
 from envpin.lock.engine import make_lock
-from envpin.matrix.evidence_tables import REPEATS
+from envpin.matrix.evidence import REPEATS
 from envpin.model.cell import Cell
 from envpin.model.evidence import Record, arch_key, build_key, split_key
 from envpin.model.finding import errors_in

@@ -15,8 +15,7 @@ from packaging.requirements import Requirement
 
 from envpin.compat.context import TORCH
 from envpin.matrix.cells import CellSettings, FleetRunner
-from envpin.matrix.evidence import all_records
-from envpin.matrix.evidence_tables import REPEATS, open_failures
+from envpin.matrix.evidence import REPEATS, all_records, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model import Build, PartialVersion
 from envpin.model.cell import Cell, Pin

@@ -12,8 +12,7 @@ from envpin.compat.driver import min_driver
 from envpin.compat.judge import judge
 from envpin.compat.records import evidence_level
 from envpin.matrix.cells import CellSettings
-from envpin.matrix.evidence import all_records
-from envpin.matrix.evidence_tables import open_failures
+from envpin.matrix.evidence import all_records, open_failures
 from envpin.matrix.store import Matrix
 from envpin.model import Arch, Gpu, PartialVersion, Resolution, Stack, Target
 from envpin.model.evidence import ANY_ARCH, Record, build_key, split_key
