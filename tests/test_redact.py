@@ -1,7 +1,6 @@
 import pytest
 
-from envpin.util.errors import redact
-from envpin.util.redact import holds_credential
+from envpin.util.redact import holds_credential, redact
 
 SECRET = "Zq81xwHunter2"
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from envpin.index import remote
+from envpin.index import archive
 from envpin.util.files import read_toml
 from harvest import made
 
@@ -45,7 +45,7 @@ def test_partial_answers_that_http_allows(index, harvest, rows, json, habit, val
 
 def test_a_download_has_a_limit(index, harvest, monkeypatch):
     index.ranges = index.json = False
-    monkeypatch.setattr(remote, "MAX_DOWNLOAD", 1000)
+    monkeypatch.setattr(archive, "MAX_DOWNLOAD", 1000)
     result = harvest("ours")
     assert (result.code, "more than 1000 bytes" in result.out) == (3, True)
 

@@ -8,9 +8,8 @@ import sys
 import pytest
 
 from envpin.binary import fatbin
-from envpin.binary.elf import Elf, Symbols
+from envpin.binary.elf import Elf, Symbols, is_torch_symbol, uses_cxx11_abi
 from envpin.binary.pe import Pe
-from envpin.binary.symbols import is_torch_symbol, uses_cxx11_abi
 from envpin.util.errors import CorruptError
 from harvest import made
 

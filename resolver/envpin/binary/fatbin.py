@@ -9,8 +9,10 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from envpin.binary.elf import Elf
+from envpin.binary.pe import Pe
 from envpin.binary.reader import Reader, Span
 from envpin.util.errors import CorruptError
 
@@ -24,12 +26,6 @@ _KINDS = {1: "ptx", 2: "cubin"}
 _SPECIFIC, _FAMILY = 0x100000, 0x200000
 _PADDING = 1 << 14
 _MAX_ENTRIES = 500_000
-
-
-class Library(Protocol):
-    reader: Reader
-
-    def sections(self, *names: str) -> list[Span]: ...
 
 
 class Entry(NamedTuple):
@@ -53,21 +49,16 @@ class Census:
         for arch, isa in other.ptx_isa.items():
             self.ptx_isa[arch] = max(isa, self.ptx_isa.get(arch, isa))
 
-    def counts(self) -> Counter[str]:
-        """How many containers hold each kind of code."""
-        counts: Counter[str] = Counter()
-        for mix, number in self.containers.items():
-            counts.update(dict.fromkeys(mix.split(), number))
-        return counts
-
     def served(self) -> tuple[list[str], list[str]]:
-        """The architectures with cubins, and those with PTX, for the library's general kernels.
+        """Return the architectures with cubins, and those with PTX, for the library's general kernels.
 
         Those are in the mix that is both common and wide; kernels for one generation, however many, do not make a GPU
         usable. Where each file was compiled for one generation, all count but those with only a handful.
         """
         main = max(self.containers, key=lambda mix: (self.containers[mix] * _breadth(mix) ** 2, mix), default="")
-        counts = self.counts()
+        counts: Counter[str] = Counter()
+        for mix, number in self.containers.items():
+            counts.update(dict.fromkeys(mix.split(), number))
         floor = MIN_SHARE * max(counts.values(), default=0)
         kept = main.split() if _breadth(main) > 1 else [code for code, number in counts.items() if number >= floor]
         cubin = (code for code in kept if not code.startswith("ptx:"))
@@ -82,10 +73,10 @@ def in_order(archs: Iterable[str]) -> list[str]:
     return sorted(set(archs), key=lambda arch: (int(arch.partition(".")[0]), arch))
 
 
-def census(library: Library) -> Census:
-    """Count the GPU code of an `Elf` or a `Pe`."""
+def census(library: Elf | Pe) -> Census:
+    """Count a library's containers by the code that they hold."""
     result = Census()
-    for entries in containers(library):
+    for entries in _containers(library):
         codes = {f"ptx:{entry.arch}" if entry.kind == "ptx" else entry.arch for entry in entries}
         if codes:
             result.containers[" ".join(sorted(codes))] += 1
@@ -95,7 +86,7 @@ def census(library: Library) -> Census:
     return result
 
 
-def containers(library: Library) -> Iterator[list[Entry]]:
+def _containers(library: Elf | Pe) -> Iterator[list[Entry]]:
     budget = _MAX_ENTRIES
     for section in library.sections(".nv_fatbin")[:16]:
         for body in _bodies(library.reader, section):

@@ -20,7 +20,7 @@ Literal = str | tuple[int, ...]
 
 
 def import_checks(source: str, modules: Mapping[str, str], within: Collection[str]) -> list[str]:
-    """PEP 508 bounds from a module's asserts and its `if ...: raise`.
+    """Return the PEP 508 bounds in a module's asserts and its `if ...: raise`.
 
     `within` names the functions to read as well, and the flags and functions whose value must be true.
     """
@@ -65,7 +65,7 @@ def _demands(
 
 
 def _bounds(test: ast.expr, holds: bool, constants: Mapping[str, Literal]) -> Iterator[tuple[str, str, Literal]]:
-    """What follows for certain if `test` must come out as `holds`."""
+    """Yield the bounds that follow for certain if `test` must come out as `holds`."""
     match test:
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             yield from _bounds(operand, not holds, constants)
@@ -89,7 +89,7 @@ def _bound(
 
 
 def _unwrapped(node: ast.expr) -> ast.expr:
-    """`x` for `parse(x)`, whatever the parser is called."""
+    """Return `x` for `parse(x)`, whatever the parser is called."""
     while isinstance(node, ast.Call) and len(node.args) == 1:
         node = node.args[0]
     return node

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO, Any
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, NamedTuple
 
 from envpin.binary import elf, fatbin, pe
 from envpin.binary.reader import Reader, Span
-from envpin.binary.symbols import is_torch_symbol
 from envpin.index.archive import Archive
 
 _STRINGS = re.compile(rb"lib(?:cu|nv|nccl|npp)[A-Za-z_-]{0,24}\.so\.\d[\d.]{0,12}(?=\0)")
@@ -18,30 +16,21 @@ _AMD_TARGET = re.compile(rb"amdgcn-amd-amdhsa--(gfx[0-9a-f]{3,4})\b")
 _WINDOW = 4 << 20
 
 
-@dataclass(frozen=True)
-class LibraryFacts:
+class LibraryFacts(NamedTuple):
     name: str
-    needed: list[str]
     census: fatbin.Census
-    opened: list[str]
-    """NVIDIA libraries that its strings name, which it may load by itself."""
-    gfx: list[str]
     glibc: tuple[int, ...]
-    torch_imports: list[str]
+    needed: Sequence[str] = ()
+    opened: Sequence[str] = ()
+    """NVIDIA libraries that its strings name, which it may load by itself."""
+    gfx: Sequence[str] = ()
+    torch_imports: Sequence[str] = ()
 
 
 def read_library(archive: Archive, member: str) -> LibraryFacts:
     found = archive.remember(["library", member], lambda: _extract(archive, member)[0])
-    isa = {arch: (major, minor) for arch, (major, minor) in found.get("ptx_isa", {}).items()}
-    return LibraryFacts(
-        name=member,
-        needed=found.get("needed", []),
-        census=fatbin.Census(Counter(found.get("containers", {})), isa),
-        opened=found.get("opened", []),
-        gfx=found.get("gfx", []),
-        glibc=tuple(found.get("glibc") or ()),
-        torch_imports=found.get("torch_imports", []),
-    )
+    census = fatbin.Census(Counter(found.pop("containers", {})), found.pop("ptx_isa", {}))
+    return LibraryFacts(member, census, found.pop("glibc", None) or (), **found)
 
 
 def torch_exports(archive: Archive, member: str) -> list[str]:
@@ -63,7 +52,7 @@ def _summarise(stream: IO[bytes]) -> tuple[dict[str, Any], list[str]]:
     if head != elf.MAGIC + b"\x02\x01":
         return {}, []  # a linker script, a stored link, or code for another kind of processor
     library = elf.Elf(stream)
-    summary, symbols = _common(library), library.symbols(is_torch_symbol)
+    summary, symbols = _common(library), library.symbols(elf.is_torch_symbol)
     summary.update(
         opened=sorted({match[0].decode() for match in _scan(library.reader, library.sections(".rodata"), _STRINGS)}),
         gfx=sorted({m[1].decode() for m in _scan(library.reader, library.sections(".hip_fatbin"), _AMD_TARGET)}),

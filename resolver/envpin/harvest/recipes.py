@@ -68,9 +68,8 @@ class HarvestRecipes:
         self._modules: dict[str, str] = {}
         for document in matrix.documents("harvest.toml"):
             self._generic.update(document.get("generic", {}))
-            self._modules.update(
-                {module: " ".join(words(names)) for module, names in document.get("modules", {}).items()}
-            )
+            for module, names in document.get("modules", {}).items():
+                self._modules[module] = " ".join(words(names))
             for name, table in document.get("package", {}).items():
                 self._tables.setdefault(canonicalize_name(name), {}).update(table)
         self._toolkits: dict[str, list[str]] = {}

@@ -65,18 +65,15 @@ def list_releases(client: Client, index: Index, recipe: HarvestRecipe) -> list[R
         raise FetchError(page.fault or status_reason(page.status), page.status if page.fault else 404)
     own = {file.name: file for file in page.files if file.project == recipe.name}
     kept = (file for name, file in own.items() if not any(fnmatch(name, glob) for glob in recipe.skip))
-    return releases(kept, recipe.first)
+    return _grouped(kept, recipe.first)
 
 
-def releases(files: Iterable[IndexFile], first: Version | None) -> list[Release]:
+def _grouped(files: Iterable[IndexFile], first: Version | None) -> list[Release]:
     """Return the final releases from `first` on, newest first. An sdist counts only where Linux has no wheel."""
     groups: dict[tuple[Version, str], list[IndexFile]] = defaultdict(list)
     for file in files:
-        if (
-            (platform := platform_of(file))
-            and not file.version.is_prerelease
-            and (first is None or file.version >= first)
-        ):
+        platform = platform_of(file)
+        if platform and not file.version.is_prerelease and (first is None or file.version >= first):
             groups[file.version, platform].append(file)
     found = [
         Release(version, platform, tuple(sorted(group, key=lambda file: (tags_of(file).minors, file.name))))

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envpin.harvest import links
+from envpin.harvest.library import torch_exports
 from envpin.harvest.probes import inspect
 from envpin.harvest.recipes import HarvestRecipe
-from envpin.harvest.releases import Release, tags_of
-from envpin.index.archive import Archive
+from envpin.harvest.releases import Release, list_releases, tags_of
+from envpin.index.archive import UNREADABLE, Archive
+from envpin.index.faults import FetchError
 from envpin.index.http import Client
 from envpin.index.listing import IndexFile
+from envpin.index.model import Index
 from envpin.index.urls import public_url
 from envpin.util.errors import CorruptError
 
@@ -28,6 +32,7 @@ KEYS = (
     *("cuda", "cubin", "ptx", "ptx_isa", "gfx", "ptxas", "libraries", "cxx11_abi", "numpy_abi", "links"),
     *("cxx_default", "cxx_min", "checks", "requires"),
 )
+_LINKED_PLATFORM = "linux"
 _EMPTY_MEANS_NONE = ("cubin", "links")
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)""")
 _ORDERED_WILDCARD = re.compile(r"([<>]=?\s*\d[\d.]*?)\.\*")
@@ -38,12 +43,12 @@ class Requirements(NamedTuple):
     requires: tuple[str, ...]
 
 
-def read_release(client: Client, release: Release, recipe: HarvestRecipe, linker: links.Linker | None) -> list[Row]:
+def read_release(client: Client, release: Release, recipe: HarvestRecipe, linker: Linker | None) -> list[Row]:
     sample = release.sample
     with Archive(client, sample) as archive:
         metadata = _requirements_by_file(client, release.chosen, sample, _requirements(archive, recipe.extras), recipe)
         found = inspect(archive, recipe)
-    if linker and found.torch_imports and release.platform == links.PLATFORM:
+    if linker and found.torch_imports and release.platform == _LINKED_PLATFORM:
         found.facts["links"] = linker.links(found.torch_imports)
     groups: dict[tuple[Requirements, tuple[int, ...], bool], list[IndexFile]] = defaultdict(list)
     for file in release.chosen:
@@ -122,3 +127,64 @@ def _pythons(files: Sequence[IndexFile]) -> str:
 def _tidy(**row: Any) -> Row:
     known = {key: value for key, value in row.items() if value is not None}
     return {key: value for key, value in known.items() if value not in ("", []) or key in _EMPTY_MEANS_NONE}
+
+
+class Linker:
+    """Tells which torch releases export every torch symbol that an extension needs.
+
+    It reads torch's wheels only once an extension asks, and then once for all threads.
+    """
+
+    def __init__(self, client: Client, index: Index, torch: HarvestRecipe, jobs: int) -> None:
+        self._client, self._index, self._recipe, self._jobs = client, index, torch, jobs
+        self._lock = threading.RLock()
+        self._releases: list[Release] | None = None
+        self._exporters: dict[str, int] = {}
+        """For each symbol, a bit for each release that exports it."""
+        self._failure = ""
+
+    def versions(self) -> str:
+        return " ".join(str(release.version) for release in self._torch())
+
+    def links(self, imports: Collection[str]) -> str:
+        with self._lock:
+            if not self._exporters and not self._failure:
+                self._load()
+        if self._failure:
+            raise FetchError(self._failure)
+        bits = -1
+        for name in imports:
+            bits &= self._exporters.get(name, 0)
+        return " ".join(str(release.version) for number, release in enumerate(self._torch()) if bits >> number & 1)
+
+    def _torch(self) -> list[Release]:
+        with self._lock:
+            if self._releases is None:
+                self._releases = []
+                try:
+                    found = list_releases(self._client, self._index, self._recipe)
+                except FetchError as error:
+                    self._failure = f"cannot list torch to link against: {error}; --no-links goes without"
+                else:
+                    self._releases = [release for release in reversed(found) if release.platform == _LINKED_PLATFORM]
+            return self._releases
+
+    def _load(self) -> None:
+        exporters: dict[str, int] = defaultdict(int)
+        with ThreadPoolExecutor(self._jobs) as pool:
+            for number, names in enumerate(pool.map(self._exports, self._torch())):
+                for name in names:
+                    exporters[name] |= 1 << number
+        self._exporters = dict(exporters)
+        if not exporters:
+            self._failure = self._failure or "the index has no torch to link against; --no-links goes without"
+
+    def _exports(self, release: Release) -> list[str]:
+        try:
+            with Archive(self._client, release.sample) as archive:
+                members = archive.find(self._recipe.exports)
+                return [name for member in members for name in torch_exports(archive, member)]
+        except UNREADABLE as error:
+            # Leaving this release out would read as "does not link".
+            self._failure = f"cannot read torch {release.version} to link against: {error}"
+            return []

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from packaging.utils import InvalidName, canonicalize_name
 
-from envpin.harvest.links import Linker
 from envpin.harvest.recipes import HarvestRecipe, HarvestRecipes
 from envpin.harvest.releases import Release, list_releases
-from envpin.harvest.rows import Row, read_release
+from envpin.harvest.rows import Linker, Row, read_release
 from envpin.harvest.store import PackageFiles, set_harvest_date
 from envpin.index.archive import UNREADABLE
 from envpin.index.faults import FetchError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +71,7 @@ class PackageFiles:
         keys = {(self._index, release.version, release.platform) for release in listed}
         return [key for key in self._rows if key[0] == self._index and key not in keys]
 
-    def prune(self, listed: Iterable[Release]) -> None:
-        listed = list(listed)
+    def prune(self, listed: Sequence[Release]) -> None:
         for key in self.unlisted(listed):
             del self._rows[key]
         names = {file.name for release in listed for file in release.files}

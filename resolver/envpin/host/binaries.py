@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envpin.binary import elf, fatbin, pe
-from envpin.binary.symbols import is_torch_library, is_torch_symbol
 from envpin.compat.context import TORCH, unknown
 from envpin.compat.judge import Judge
 from envpin.compat.stand_ins import local_extension
@@ -37,7 +36,7 @@ class Binary(NamedTuple):
 
     @property
     def uses_torch(self) -> bool:
-        return bool(self.torch_imports) or any(map(is_torch_library, self.needed))
+        return bool(self.torch_imports) or any(map(elf.is_torch_library, self.needed))
 
     @property
     def cuda(self) -> PartialVersion | None:
@@ -68,7 +67,7 @@ def _summary(path: Path) -> dict[str, Any]:
             library = pe.Pe(stream) if head.startswith(pe.MAGIC) else elf.Elf(stream)
             census, needed = fatbin.census(library), library.needed()
             imports = (
-                sorted(filter(is_torch_symbol, library.symbols().imports)) if isinstance(library, elf.Elf) else None
+                sorted(filter(elf.is_torch_symbol, library.symbols().imports)) if isinstance(library, elf.Elf) else None
             )
     except (CorruptError, OSError) as error:
         return {"fault": str(error)}
@@ -94,14 +93,14 @@ def exported(path: Path) -> frozenset[str]:
 
 
 def _torch_exports(paths: Sequence[Path]) -> frozenset[str]:
-    return frozenset(symbol for path in paths for symbol in exported(path) if is_torch_symbol(symbol))
+    return frozenset(symbol for path in paths for symbol in exported(path) if elf.is_torch_symbol(symbol))
 
 
 class InstalledTorch:
     def __init__(self, package: Installed) -> None:
         self.package = package
         directory = (package.tree or package.site) / TORCH / "lib"
-        self.libraries = {path.name: path for path in list_dir(directory) if is_torch_library(path.name)}
+        self.libraries = {path.name: path for path in list_dir(directory) if elf.is_torch_library(path.name)}
 
     @cached_property
     def exports(self) -> frozenset[str]:
@@ -142,7 +141,7 @@ def link_findings(binaries: Sequence[Binary], owner: str, torch: InstalledTorch 
 
 def _lack(binary: Binary, siblings: Sequence[Binary], torch: InstalledTorch) -> str:
     provided = {*torch.libraries, *(sibling.path.name for sibling in siblings)}
-    if libraries := [name for name in binary.needed if is_torch_library(name) and name not in provided]:
+    if libraries := [name for name in binary.needed if elf.is_torch_library(name) and name not in provided]:
         return ", ".join(libraries)
     missing = (binary.torch_imports or frozenset()) - torch.exports
     if missing:

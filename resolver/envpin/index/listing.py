@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from pathlib import Path
@@ -161,19 +161,19 @@ class _Links(HTMLParser):
 
 
 def _files(entries: Sequence[Mapping[str, Any]]) -> list[IndexFile]:
-    return [file for entry in entries for file in _file(entry)]
+    return list(filter(None, map(_file, entries)))
 
 
-def _file(entry: Mapping[str, Any]) -> Iterator[IndexFile]:
-    """Yield an entry's file, unless its name is neither a wheel's nor a source archive's."""
+def _file(entry: Mapping[str, Any]) -> IndexFile | None:
+    """Return an entry's file, unless its name is neither a wheel's nor a source archive's."""
     name, size = entry["filename"], entry.get("size")
     wheel = parse_wheel_name(name)
     try:
         project, version = wheel[:2] if wheel else parse_sdist_filename(re.sub(r"\.(tgz|tar\.\w+)$", ".tar.gz", name))
     except ValueError:
-        return
+        return None
     day = re.match(r"\d{4}-\d\d-\d\d", entry.get("upload-time") or "")
-    yield IndexFile(
+    return IndexFile(
         name=name,
         url=entry["url"],
         project=project,

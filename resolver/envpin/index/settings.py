@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import configparser
+import hashlib
 import os
 import sys
 from contextlib import suppress
@@ -71,8 +72,6 @@ class IndexSettings:
         """One file with all of `ca_files`, since requests and uv each take only one. Empty if there is none."""
         files = self.ca_files
         if len(files) > 1:
-            import hashlib
-
             with suppress(OSError, OutsideError):
                 joined = b"\n".join(Path(file).read_bytes() for file in files)
                 bundle = cache_dir().absolute() / "certificates" / f"{hashlib.sha256(joined).hexdigest()[:32]}.pem"
@@ -142,14 +141,14 @@ def read_uv_indexes(table: Table, folder: Path) -> list[Index]:
 
 
 def _uv_default(table: Table, indexes: list[Index]) -> Index | None:
-    """An `[[index]]` beats the `index-url` of `[pip]`, which beats the one at the top."""
+    """Return a file's default index: an `[[index]]` beats `index-url` in `[pip]`, which beats the one at the top."""
     defaults = [index for index in indexes if index.role == "default"]
     listed = any(entry.get("default", bool) for entry in table.tables("index"))
     return defaults[0 if listed else -1] if defaults else None
 
 
 def _named_index(word: str, role: str, variable: str) -> Index:
-    """uv lets an index in a variable be named, as in `corp=https://...`."""
+    """Return the index in a variable, which uv lets be named, as in `corp=https://...`."""
     name, _, url = word.partition("=")
     name, url = (name, url) if url and "/" not in name else ("", word)
     return Index(index_location(url, variable, Path.cwd()), role, name)

@@ -17,7 +17,7 @@ from envpin.lock.sources import Sources
 from envpin.lockfile.model import Change
 from envpin.model import PYPI, Cause, Finding, PartialVersion, Resolution, Stack
 from envpin.model.finding import by_severity
-from envpin.project.requirement import exact_version
+from envpin.project.model import exact_version
 from envpin.util.errors import OutsideError
 
 

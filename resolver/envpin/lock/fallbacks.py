@@ -21,7 +21,7 @@ from envpin.model import Build, Cause, Finding, PartialVersion
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of, parse_requirement
 from envpin.model.tags import later_patches, python_fits
-from envpin.project.requirement import is_capped
+from envpin.project.model import is_capped
 from envpin.util.errors import InputError
 from envpin.uv.errors import UvFailure
 

@@ -16,7 +16,7 @@ from envpin.lock.uv_resolver import UvResolver
 from envpin.lockfile.model import Change, Lock
 from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity, errors_in
-from envpin.project.requirement import is_capped
+from envpin.project.model import is_capped
 from envpin.uv.errors import UvFailure
 
 _PINS_THAT_DATE_A_PROJECT = 3

@@ -15,7 +15,7 @@ from envpin.matrix import build_tools
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, PartialVersion, Stack, Target
 from envpin.model.finding import errors_in
-from envpin.project.requirement import exact_version
+from envpin.project.model import exact_version
 from envpin.solve.order import members
 
 ASSUMED_GLIBC = PartialVersion.parse("2.35")

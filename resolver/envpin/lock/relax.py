@@ -14,7 +14,7 @@ from packaging.version import Version
 from envpin.lock.request import LockRequest
 from envpin.lock.uv_resolver import UvRequest, UvResolver, UvResult
 from envpin.lockfile.model import Change
-from envpin.project.requirement import with_specifier
+from envpin.project.model import with_specifier
 from envpin.solve.order import members
 from envpin.solve.smallest_change import ChangeSearch
 from envpin.uv.errors import UvFailure

@@ -17,9 +17,8 @@ from envpin.model import PartialVersion, Resolution, Target
 from envpin.model.requirements import applies
 from envpin.model.tags import python_fits
 from envpin.project.inputs import Inputs
-from envpin.project.model import Dependency, Link, Project
+from envpin.project.model import Dependency, Link, Project, exact_version, is_capped, with_specifier
 from envpin.project.pins import link_requirement
-from envpin.project.requirement import exact_version, is_capped, with_specifier
 from envpin.solve.choose import Request
 from envpin.solve.options import Options
 from envpin.solve.order import members

@@ -21,8 +21,7 @@ from envpin.matrix import build_tools
 from envpin.model import PartialVersion, Stack
 from envpin.model.requirements import applies
 from envpin.project.inputs import Inputs, Tree, link_line
-from envpin.project.model import MAX_LOCK_BYTES, Link, Project
-from envpin.project.requirement import exact_version, with_marker
+from envpin.project.model import MAX_LOCK_BYTES, Link, Project, exact_version, with_marker
 from envpin.project.sdist import SourceFacts, read_sdist
 from envpin.util import toml_text
 from envpin.util.errors import InputError, OutsideError

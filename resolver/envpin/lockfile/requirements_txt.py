@@ -41,10 +41,10 @@ def line(package: LockedPackage, base: Path | None = None, *, by_url: bool = Fal
     if package.kind == "directory":
         return ("-e " if package.editable else "") + _place(package, package.location, base)
     if package.direct or by_url:
-        head, hashes = _place(package, package.files[0].url, base) + inside, package.hashes
+        head = _place(package, package.files[0].url, base) + inside
     else:
-        head, hashes = f"{package.name}=={package.version}", package.hashes
-    return " \\\n    --hash=".join((head, *hashes))
+        head = f"{package.name}=={package.version}"
+    return " \\\n    --hash=".join((head, *package.hashes))
 
 
 def _place(package: LockedPackage, location: str, base: Path | None) -> str:

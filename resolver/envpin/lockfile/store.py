@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from envpin.lockfile.model import DEFAULT_DIRECTORY, Lock
 from envpin.project.model import MAX_LOCK_BYTES
 from envpin.project.read import GENERATED, is_generated
 from envpin.util.errors import InputError, OutsideError
-from envpin.util.files import read_text, temporary_beside
+from envpin.util.files import read_text, temporary_beside, write_new
 from envpin.util.guard import inside
 
 PYLOCK = "pylock.toml"
@@ -71,7 +70,8 @@ def write_lock(lock: Lock, directory: Path) -> tuple[Path, ...]:
         directory.mkdir(parents=True, exist_ok=True)
         with _signals_held():
             try:
-                _stage(staged, changed)
+                for name, content in changed.items():
+                    write_new(staged[name], content)
                 for name in _NAMES:
                     if name in staged:
                         staged[name].replace(directory / name)
@@ -88,14 +88,6 @@ def write_lock(lock: Lock, directory: Path) -> tuple[Path, ...]:
 
 def _content(path: Path) -> bytes | None:
     return path.read_bytes() if path.is_file() else None
-
-
-def _stage(paths: Mapping[str, Path], contents: Mapping[str, bytes]) -> None:
-    for name, path in paths.items():
-        with path.open("xb") as stream:
-            stream.write(contents[name])
-            stream.flush()
-            os.fsync(stream.fileno())
 
 
 @contextmanager

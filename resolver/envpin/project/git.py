@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import datetime, timezone
 from pathlib import Path
 
 from envpin.index.faults import reason
@@ -16,9 +17,7 @@ _FIRST_ANSWER_SECONDS = 20
 
 
 def last_commit_date(root: Path) -> str:
-    """In UTC, as indexes date their files."""
-    from datetime import datetime, timezone
-
+    """Return the day of the last commit in UTC, as indexes date their files."""
     result = git(root, "log", "-1", "--format=%ct")
     if result.returncode or not result.stdout.strip().isdigit():
         raise InputError(f"--as-of git needs a commit, and {root} has none", "Give a date, as in --as-of 2023-06-30.")

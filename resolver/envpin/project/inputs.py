@@ -13,12 +13,13 @@ from urllib.parse import quote
 from packaging.requirements import Requirement
 
 from envpin.index.urls import path_of, without_credentials
-from envpin.project.code import source_files
 from envpin.project.git import check_out
-from envpin.project.model import Dependency, Link, Project
+from envpin.project.model import Dependency, Link, Project, with_marker
 from envpin.project.package import package_files, read_package
-from envpin.project.requirement import with_marker
+from envpin.project.read import source_files
 from envpin.util.errors import InputError
+
+_CONDA_BUILD_PATHS = ("/croot/", "conda", "/tmp/build/", "/ci", "/work", "/b/abs_")
 
 
 class Tree(NamedTuple):
@@ -88,11 +89,8 @@ class Inputs:
             self.links.append(link)
 
     def _missing(self, link: Link) -> None:
-        """`pip freeze` in a conda environment names the directories where conda's packages were built."""
-        conda_built = any(
-            sign in link.location for sign in ("/croot/", "conda", "/tmp/build/", "/ci", "/work", "/b/abs_")
-        )
-        if not (link.name and conda_built):
+        """Refuse a missing path, unless `pip freeze` named it as the place where a conda package was built."""
+        if not (link.name and any(sign in link.location for sign in _CONDA_BUILD_PATHS)):
             hint = "Correct the path; if it is a submodule, run `git submodule update --init`."
             raise InputError(f"{link.origin}: {link.location} does not exist", hint)
         self.dependencies.append(Dependency(with_marker(_by_name(link), link.marker), link.origin, conda=True))
@@ -149,7 +147,7 @@ def _by_name(link: Link) -> Requirement:
 
 
 def link_line(link: Link) -> str:
-    """A link as a line of a requirements file."""
+    """Return a link as a line of a requirements file."""
     url = link.location if "://" in link.location else Path(link.location).as_uri()
     if link.kind == "git":
         url = f"git+{url}@{link.revision}"

@@ -13,8 +13,7 @@ from envpin.matrix.store import bundled_makers
 from envpin.model.requirements import parse_requirement
 from envpin.project.conda import is_python_package, pypi_name, variant_of_build
 from envpin.project.links import file_name
-from envpin.project.model import Dependency, Project
-from envpin.project.requirement import with_marker
+from envpin.project.model import Dependency, Project, with_marker
 from envpin.util.errors import InputError
 from envpin.util.files import parse_json
 from envpin.util.redact import excerpt

@@ -1,16 +1,19 @@
-"""What a project asks for."""
+"""What a project asks for, and the ways to change and query one of its requirements."""
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from envpin.index.model import Index
-from envpin.model.requirements import parse_requirement
+from envpin.model.requirements import parse_requirement, pinned_text
 from envpin.util.files import MAX_TEXT_BYTES, read_text
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -155,3 +158,27 @@ class Project:
                 self.complete &= value
             elif not current and value:
                 setattr(self, key, value)
+
+
+def with_specifier(requirement: Requirement, specifier: str | SpecifierSet) -> Requirement:
+    changed = copy.copy(requirement)
+    changed.specifier = SpecifierSet(str(specifier))
+    return changed
+
+
+def with_marker(requirement: Requirement, marker: str) -> Requirement:
+    """Return `requirement`, needed only where `marker` holds too."""
+    if not marker:
+        return requirement
+    changed = copy.copy(requirement)
+    changed.marker = Marker(f"({requirement.marker}) and ({marker})" if requirement.marker else marker)
+    return changed
+
+
+def is_capped(requirement: Requirement) -> bool:
+    return any(clause.operator not in (">", ">=", "!=") for clause in requirement.specifier)
+
+
+def exact_version(requirement: Requirement) -> str | None:
+    """Return the one version that a pin allows, or None for any other requirement."""
+    return pinned_text(requirement.specifier)

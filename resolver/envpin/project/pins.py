@@ -1,4 +1,4 @@
-"""The pins of any dependency or lock file, for `envpin check -r`."""
+"""The pins of any dependency or lock file, and the platforms and Pythons that it is for: `envpin check -r`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,16 +18,14 @@ from packaging.version import Version
 
 from envpin.compat.install import FileLimits
 from envpin.matrix.store import Matrix
-from envpin.model import VERSION_FIELDS
-from envpin.model.requirements import name_of
-from envpin.model.tags import cuda_of_variant
+from envpin.model import VERSION_FIELDS, PartialVersion
+from envpin.model.requirements import applies, name_of, parse_requirement
+from envpin.model.tags import PLATFORM_TAGS, cuda_of_variant, parse_wheel_name
 from envpin.project.formats import TOML_LOCK, format_of, read_file
-from envpin.project.limits import limits_of
 from envpin.project.links import file_name
 from envpin.project.lockfiles import read_lockfile
-from envpin.project.model import MAX_LOCK_BYTES, Dependency, Link, Project
+from envpin.project.model import MAX_LOCK_BYTES, Dependency, Link, Project, exact_version, with_marker, with_specifier
 from envpin.project.read import GENERATED, read_project, repair_python_range
-from envpin.project.requirement import exact_version, with_marker, with_specifier
 from envpin.project.settings import flags_in
 from envpin.util.errors import InputError
 from envpin.util.files import stream_text
@@ -220,3 +219,20 @@ def link_requirement(link: Link) -> Requirement | None:
     except InvalidWheelFilename:
         pin = ""
     return with_marker(Requirement(link.name + pin), link.marker)
+
+
+def limits_of(requires_python: str, environments: Sequence[str], links: Sequence[Link], origin: str) -> FileLimits:
+    """Return the limits that a lock's `environments` and the tags of the wheels named by URL set."""
+    markers = [parse_requirement(f"x;{text}", origin) for text in environments]
+    pythons = [PartialVersion.parse(f"3.{minor}") for minor in range(6, 20)]
+    platforms = [
+        platform
+        for platform in PLATFORM_TAGS
+        if not markers or any(applies(marker, platform, python) for marker in markers for python in pythons)
+    ]
+    ranges = [str(parse_requirement(f"python{requires_python}", origin).specifier)]
+    for wheel in filter(None, (parse_wheel_name(file_name(link.location)) for link in links if not link.marker)):
+        platforms = list(filter(wheel.runs_on, platforms))
+        if len(wheel.minors) == 1 and not wheel.serves_later:
+            ranges.append(f"==3.{wheel.minors[0]}.*")
+    return FileLimits(tuple(platforms), ",".join(filter(None, ranges)))

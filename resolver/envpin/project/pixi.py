@@ -17,9 +17,8 @@ from envpin.model.requirements import parse_requirement
 from envpin.project.conda import add_conda_specs, load_yaml
 from envpin.project.links import add_requirement, file_name
 from envpin.project.listings import ListedPackage, add_installed, conda_file
-from envpin.project.model import Dependency, Project
+from envpin.project.model import Dependency, Project, with_marker
 from envpin.project.pyproject import add_source, load
-from envpin.project.requirement import with_marker
 from envpin.util.errors import InputError
 from envpin.util.tables import Table
 

@@ -14,8 +14,7 @@ from packaging.utils import canonicalize_name
 from envpin.index.settings import read_uv_indexes
 from envpin.model.requirements import name_of, parse_requirement
 from envpin.project.links import add_requirement, parse_link
-from envpin.project.model import Dependency, Project
-from envpin.project.requirement import with_marker
+from envpin.project.model import Dependency, Project, with_marker
 from envpin.project.requirements_file import read_requirements
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml

@@ -1,4 +1,4 @@
-"""Find a project's dependency files and read them into one `Project`."""
+"""Find a project's dependency files, and read them and what its code shows into one `Project`."""
 
 from __future__ import annotations
 
@@ -13,15 +13,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envpin.index.settings import read_uv_indexes
-from envpin.project.code import source_files, unlisted_imports
 from envpin.project.conda import read_conda
 from envpin.project.formats import read_file
 from envpin.project.lockfiles import read_lockfile
-from envpin.project.model import Dependency, Project
+from envpin.project.model import Dependency, Project, exact_version
 from envpin.project.package import PACKAGE_FILES, package_files, read_package
 from envpin.project.pipenv import read_pipfile_lock
 from envpin.project.pyproject import load
-from envpin.project.requirement import exact_version
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, to_text
 
@@ -32,6 +30,12 @@ _CONDA = tuple(f"{stem}.{suffix}" for stem in ("environment", "env", "conda") fo
 _OTHERS = re.compile(r".*requirement.*\.(txt|in)|.*environment.*\.ya?ml|pipfile|pixi\.toml")
 _MANIFESTS = ("pixi.toml", "pipfile")
 _WITH_COMMANDS = re.compile(r"dockerfile.*|.*\.ipynb")
+_SKIPPED = {"node_modules", "site-packages", "__pycache__", "build", "dist", "wandb", "docs", "doc"}
+_MOST_ENTRIES = 50_000
+_MOST_READ = 2_000
+_HEAD_BYTES = 16_000
+# An indented import is often optional.
+_IMPORT = re.compile(rb"^(?:\xef\xbb\xbf)?(?:from|import)[ \t]+(?:[\w.]+,[ \t]*)*(torch(?:vision|audio)?)\b", re.M)
 
 
 def read_project(
@@ -150,7 +154,7 @@ def _read_code(project: Project, root: Path) -> None:
     project.cuda_sources = [project.label(path) for path in cuda]
     project.installable &= bool(cuda) or any(path != root / "setup.py" for path in python)
     listed = {dependency.name for dependency in project.dependencies} | {link.name for link in project.links}
-    for name, path in sorted(unlisted_imports(python, listed | {project.name, *project.excludes}).items()):
+    for name, path in sorted(_unlisted_imports(python, listed | {project.name, *project.excludes}).items()):
         project.dependencies.append(Dependency(Requirement(name), project.label(path)))
         project.noticed.append(f"{project.label(path)} imports {name}, which the project does not list; it was added")
     if cuda:
@@ -173,3 +177,36 @@ def _without_repeats(dependencies: list[Dependency]) -> list[Dependency]:
         if not (listed.conda and listed.name in pinned_by_pip):
             unique.setdefault((str(listed.requirement), listed.index, listed.hashes), listed)
     return list(unique.values())
+
+
+def source_files(root: Path) -> tuple[list[Path], list[Path]]:
+    """Return a project's Python files and CUDA files, outside environments, build output and hidden folders."""
+    python: list[Path] = []
+    cuda: list[Path] = []
+    seen = 0
+    waiting = [root]
+    while waiting and seen <= _MOST_ENTRIES:
+        folder = waiting.pop()
+        # One level at a time: before Python 3.12, os.walk overflows the stack in a deep tree.
+        _, folders, names = next(os.walk(folder), ("", [], []))
+        if "pyvenv.cfg" in names or "conda-meta" in folders:
+            continue
+        below = [folder / name for name in sorted(folders) if name not in _SKIPPED and not name.startswith(".")]
+        waiting += [path for path in reversed(below) if not os.path.islink(path)]
+        python += [folder / name for name in sorted(names) if name.endswith(".py")]
+        cuda += [folder / name for name in sorted(names) if name.lower().endswith(".cu")]
+        seen += len(names) + len(below)
+    return python, cuda
+
+
+def _unlisted_imports(files: list[Path], listed: Collection[str]) -> dict[str, Path]:
+    """Return torch, torchvision and torchaudio, where imported and not listed, each with a file that imports it."""
+    found: dict[str, Path] = {}
+    for path in files[:_MOST_READ]:
+        if not os.path.isfile(path) or not os.access(path, os.R_OK):
+            continue
+        with path.open("rb") as stream:
+            for name in _IMPORT.findall(stream.read(_HEAD_BYTES)):
+                if name.decode() not in listed:
+                    found.setdefault(name.decode(), path)
+    return found

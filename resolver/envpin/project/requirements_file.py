@@ -26,6 +26,7 @@ _INVISIBLE = re.compile("[\ufeff\u200b]")
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 _HASH = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}|md5:[0-9a-f]{32}")
 _PIN_OR_TORCH = re.compile(r"[A-Za-z][\w.\[\],-]*[=<>~!]=?\d\S*|torch[\w-]*", re.IGNORECASE)
+_BARE_NAME = re.compile(r"[A-Za-z][\w.-]*")
 _ROLES = {"--index-url": "default", "--extra-index-url": "extra", "--find-links": "links"}
 _DEEPEST = 50
 
@@ -155,12 +156,8 @@ def _unquoted(word: str) -> str:
 def _requirements_in(text: str, *, before_index: bool) -> list[str]:
     """Return the requirements on a line: one, or the several that were copied from an install command."""
     words = [_unquoted(word) for word in text.split()]
-    plain = before_index and all(
-        re.fullmatch(r"[A-Za-z][\w.-]*", word) or _PIN_OR_TORCH.fullmatch(word) for word in words
-    )
-    return (
-        words if len(words) > 1 and ";" not in text and (plain or all(map(_PIN_OR_TORCH.fullmatch, words))) else [text]
-    )
+    pasted = all(_PIN_OR_TORCH.fullmatch(word) or (before_index and _BARE_NAME.fullmatch(word)) for word in words)
+    return words if pasted and len(words) > 1 and ";" not in text else [text]
 
 
 def _hash(value: str, origin: str) -> str:

@@ -70,9 +70,8 @@ def _fetch(indexes: IndexSet, url: str, sha256: str) -> tuple[Any, ...]:
 
 
 def _facts(stream: IO[bytes]) -> SourceFacts | None:
-    """Return None if it is no archive."""
-    from envpin.index.archive import sdist_members  # Most locks read no archive, and these imports are slow.
-    from envpin.index.metadata import parse_metadata
+    """Return what the archive in `stream` shows, or None if it is no archive."""
+    from envpin.index.archive import parse_metadata, sdist_members  # Slow to import, and most locks read no archive.
 
     texts: dict[str, str] = {}
     has_cuda = old_import = has_egg = has_members = False
@@ -86,9 +85,8 @@ def _facts(stream: IO[bytes]) -> SourceFacts | None:
                 old_import |= bool(_IMPORTS_PKG_RESOURCES.search(content))
     build_requires: list[str] = []
     with suppress(InputError):
-        build_requires = (
-            Table(parse_toml(texts.get("pyproject.toml", ""), ""), "").table("build-system").texts("requires")
-        )
+        pyproject = Table(parse_toml(texts.get("pyproject.toml", ""), ""), "")
+        build_requires = pyproject.table("build-system").texts("requires")
     version, _, requires = parse_metadata(texts.get("PKG-INFO", ""), texts.get("requires.txt", ""))
     needs_torch = "torch" in map(name_of, build_requires) or bool(IMPORTS_TORCH.search(texts.get("setup.py", "")))
     version = version if requires or has_egg else ""

@@ -29,9 +29,8 @@ def project_settings(path: Path, profile: str | None = None) -> dict[str, Any]:
     if profile is None:
         return flags_in(shared)
     if profile not in targets:
-        hint = (
-            f"It has: {', '.join(targets)}." if targets else f"Add [tool.envpin.targets.{profile}] to pyproject.toml."
-        )
+        names = ", ".join(targets)
+        hint = f"It has: {names}." if targets else f"Add [tool.envpin.targets.{profile}] to pyproject.toml."
         raise InputError(f"the project has no target named {profile!r}", hint)
     own = flags_in(targets.table(profile))
     return {**flags_in(shared), "out": f"{shared.text('out') or 'envpin-lock'}/{profile}", **own}

@@ -33,9 +33,8 @@ def read_setup_cfg(project: Project, path: Path, extras: Collection[str]) -> boo
     project.name = project.name or canonicalize_name(metadata.get("name", ""))
     if ":" not in metadata.get("version", ""):
         project.version = project.version or metadata.get("version", "")
-    project.requires_python = project.requires_python or options.get("python_requires", "").partition("#")[0].strip(
-        " \"'"
-    )
+    python = options.get("python_requires", "").partition("#")[0].strip(" \"'")
+    project.requires_python = project.requires_python or python
     values = [options.get("install_requires", "")]
     for extra, value in sections.get("options.extras_require", {}).items():
         project.extras.add(canonicalize_name(extra))

@@ -1,4 +1,4 @@
-"""setup.py, read as text."""
+"""setup.py, whose assignments are followed without running it."""
 
 from __future__ import annotations
 
@@ -6,17 +6,50 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from envpin.project.links import add_requirement
 from envpin.project.model import Project
 from envpin.project.requirements_file import logical_lines, read_requirements
-from envpin.project.static import Script, Text, Unknown, Value, leaves
 
 IMPORTS_TORCH = re.compile(r"^[ \t]*(?:from|import)[ \t]+torch\b", re.MULTILINE)
+_MOST_ITEMS = 10_000
+_SYMBOLS: dict[type[ast.cmpop], str] = {
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+_VARIABLES = {
+    "sys.platform": "sys_platform",
+    "os.name": "os_name",
+    "platform.system()": "platform_system",
+    "platform.machine()": "platform_machine",
+}
+
+
+class Text(NamedTuple):
+    value: str
+    line: int
+    marker: str = ""
+    """The platforms on which the script reaches it."""
+
+
+class Unknown(NamedTuple):
+    """A computed value."""
+
+    line: int
+    mentions: tuple[str, ...] = ()
+    """The strings that went into it, among which may be the name of a file that it reads."""
+
+
+Value = Text | Unknown | list["Value"] | dict[str, "Value"]
 
 
 def read_setup_py(project: Project, path: Path, extras: Collection[str]) -> bool:
@@ -73,3 +106,165 @@ def _read_mentioned(project: Project, value: Unknown, path: Path) -> None:
     if not files:
         project.complete = False
         project.left_out.append(f"{project.label(path)}:{value.line}: requirements that only running it would tell")
+
+
+class Script:
+    """The keyword arguments of a script's `setup()` call, as far as they can be told."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self.arguments: dict[str, Value] = {}
+        self._names: dict[str, Value] = {}
+        self._functions = {node.name: node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+        self._entered: set[str] = set()
+        self._block(tree.body, "")
+
+    def _block(self, statements: list[ast.stmt], marker: str | None) -> None:
+        """Follow a block. `marker` tells where it runs: everywhere if empty, and None if that is unknown."""
+        for statement in statements:
+            match statement:
+                case ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=value) if value:
+                    self._assign(target, self._value(value), marker)
+                case ast.AugAssign(target=target, value=value):
+                    self._extend(target, self._value(value), marker, statement.lineno)
+                case ast.Expr(ast.Call(ast.Attribute(target, "append" | "extend" | "update" | "insert"), [*_, value])):
+                    self._extend(target, self._value(value), marker, statement.lineno)
+                case ast.Expr(value) | ast.Return(value) if value:
+                    self._value(value)
+                case ast.If(test, body, otherwise):
+                    for branch, condition in zip((body, otherwise), _conditions(test), strict=True):
+                        unknown = marker is None or condition is None
+                        self._block(branch, None if unknown else " and ".join(filter(None, (marker, condition))))
+                case ast.With(items, body):
+                    for item in items:
+                        if item.optional_vars:
+                            self._assign(item.optional_vars, self._value(item.context_expr), marker)
+                    self._block(body, marker)
+                case ast.For(target, source, body):
+                    self._assign(target, self._unknown(source), "")
+                    self._block(body, marker)
+                case ast.Try(body=body):
+                    self._block(body, marker)
+
+    def _assign(self, target: ast.expr, value: Value, marker: str | None) -> None:
+        match target:
+            case ast.Name(name):
+                holder = self._names
+            case ast.Subscript(base, ast.Constant(str(name))) if isinstance(table := self._value(base), dict):
+                holder = table
+            case _:
+                return
+        if marker == "":
+            holder[name] = value
+        elif marker and isinstance(value, list) and isinstance(earlier := holder.get(name, []), list):
+            holder[name] = [*earlier, *_marked(value, marker)]
+        else:
+            holder[name] = [holder.get(name, value), Unknown(target.lineno)]
+
+    def _extend(self, target: ast.expr, value: Value, marker: str | None, line: int) -> None:
+        current = self._value(target)
+        if isinstance(current, dict) and isinstance(value, dict):
+            current.update(value)
+        elif marker is None:
+            self._assign(target, [current, value if isinstance(value, Unknown) else Unknown(line)], "")
+        else:
+            self._assign(target, [current, *_marked(value, marker)], "")
+
+    def _value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant(str(text)):
+                return Text(text, node.lineno)
+            case ast.Name(name) if name in self._names:
+                return self._names[name]
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return [self._value(item) for item in items]
+            case ast.Starred(inner) | ast.Call(ast.Name("list" | "tuple" | "sorted" | "set"), [inner]):
+                return self._value(inner)
+            case ast.Call(ast.Attribute(inner, "split" | "splitlines" | "strip" | "copy")):
+                return self._value(inner)
+            case ast.Dict(keys, values):
+                return self._table([(self._key(key), value) for key, value in zip(keys, values, strict=True)])
+            case ast.BinOp(left, ast.Add(), right):
+                first, second = self._value(left), self._value(right)
+                if isinstance(first, Text) and isinstance(second, Text):
+                    return first._replace(value=(first.value + second.value)[:_MOST_ITEMS])
+                return [first, second] if list in (type(first), type(second)) else self._unknown(node)
+            case ast.Subscript(base, ast.Constant(str(key))) if isinstance(table := self._value(base), dict):
+                return table.get(key, Unknown(node.lineno))
+            case ast.Call(ast.Name("dict"), [], keywords):
+                return self._table([(keyword.arg, keyword.value) for keyword in keywords])
+            case ast.Call(ast.Name("setup") | ast.Attribute(attr="setup"), _, keywords) if keywords:
+                self.arguments.update(self._table([(keyword.arg, keyword.value) for keyword in keywords]))
+            case ast.Call(ast.Name(name), [], []) if name in self._functions and name not in self._entered:
+                return self._call(self._functions[name], node)
+        return self._unknown(node)
+
+    def _call(self, function: ast.FunctionDef, node: ast.expr) -> Value:
+        self._entered.add(function.name)
+        self._block(function.body, "")
+        last = function.body[-1]
+        returned = self._value(last.value) if isinstance(last, ast.Return) and last.value else None
+        return self._unknown(node) if returned is None or isinstance(returned, Unknown) else returned
+
+    def _key(self, node: ast.expr | None) -> str | None:
+        value = self._value(node) if node else None
+        return value.value if isinstance(value, Text) else None
+
+    def _table(self, entries: list[tuple[str | None, ast.expr]]) -> dict[str, Value]:
+        table: dict[str, Value] = {}
+        for key, node in entries:
+            value = self._value(node)
+            table.update({key: value} if key is not None else value if isinstance(value, dict) else {"**": value})
+        return table
+
+    def _unknown(self, node: ast.expr) -> Unknown:
+        """Return a computed value, with the strings in its expression and in the functions that it calls."""
+        mentions: list[str] = []
+        for part in ast.walk(node):
+            match part:
+                case ast.Constant(str(text)):
+                    mentions.append(text)
+                case ast.Name(name) if name in self._names:
+                    for leaf in leaves(self._names[name]):
+                        mentions += [leaf.value] if isinstance(leaf, Text) else leaf.mentions
+                case ast.Call(ast.Name(name), [], []) if name in self._functions:
+                    constants = [inner for inner in ast.walk(self._functions[name]) if isinstance(inner, ast.Constant)]
+                    mentions += [constant.value for constant in constants if isinstance(constant.value, str)]
+        return Unknown(node.lineno, tuple(dict.fromkeys(mentions)))
+
+
+def leaves(value: Value) -> Iterator[Text | Unknown]:
+    waiting = [value]
+    for _ in range(_MOST_ITEMS):
+        if not waiting:
+            return
+        item = waiting.pop()
+        if isinstance(item, list):
+            waiting += reversed(item)
+        elif not isinstance(item, dict):
+            yield item
+
+
+def _marked(value: Value, marker: str) -> list[Value]:
+    return [leaf._replace(marker=marker) if marker and isinstance(leaf, Text) else leaf for leaf in leaves(value)]
+
+
+def _conditions(test: ast.expr) -> tuple[str | None, str | None]:
+    """Return the markers under which a test is true, and false."""
+    match test:
+        case ast.Compare(ast.Name("__name__")):
+            return "", None
+        case ast.UnaryOp(ast.Not(), inner):
+            true, false = _conditions(inner)
+            return false, true
+        case ast.Call(ast.Attribute(subject, "startswith"), [ast.Constant(str(start))]):
+            name = {"win": "win32"}.get(start, start)
+            return _conditions(ast.Compare(subject, [ast.Eq()], [ast.Constant(name)]))
+        case ast.Compare(subject, [operator], [other]) if symbol := _SYMBOLS.get(type(operator)):
+            opposite = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}[symbol]
+            left, right = ast.unparse(subject), ast.unparse(other)
+            if left.startswith("sys.version_info") and isinstance(other, ast.Tuple):
+                version = ".".join(ast.unparse(part) for part in other.elts[:2])
+                return f"python_version {symbol} '{version}'", f"python_version {opposite} '{version}'"
+            if left in _VARIABLES and isinstance(other, ast.Constant) and symbol in ("==", "!="):
+                return f"{_VARIABLES[left]} {symbol} {right}", f"{_VARIABLES[left]} {opposite} {right}"
+    return None, None

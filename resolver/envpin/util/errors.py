@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from envpin.util.redact import redact as redact
+from envpin.util.redact import redact
 
 
 class EnvpinError(Exception):

@@ -101,6 +101,14 @@ def temporary_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
 
 
+def write_new(path: Path, data: bytes, *, durable: bool = True) -> None:
+    with path.open("xb") as stream:
+        stream.write(data)
+        if durable:
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
 def write_atomic(path: Path, content: str | bytes, *, durable: bool = True) -> None:
     """Replace `path` in one step, so that a crash or a full disk leaves the old file whole.
 
@@ -111,11 +119,8 @@ def write_atomic(path: Path, content: str | bytes, *, durable: bool = True) -> N
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with temporary.open("xb") as stream:
-                stream.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
-                if durable:
-                    stream.flush()
-                    os.fsync(stream.fileno())
+            data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+            write_new(temporary, data, durable=durable)
             if path.exists():
                 temporary.chmod(path.stat().st_mode)
             temporary.replace(path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def bundled(name: str) -> Path:
-    """The `matrix` or `images` directory: inside the installed package, or beside a checkout's source."""
+    """Return the `matrix` or `images` directory: inside the installed package, or beside a checkout's source."""
     package = Path(__file__).parents[1]
     installed = package / "_data" / name
     return installed if installed.is_dir() else package.parent.parent / name
@@ -21,10 +21,10 @@ def _user_dir(own: str, xdg: str, below_home: str) -> Path:
 
 
 def cache_dir() -> Path:
-    """Holds only what can be made again."""
+    """Return the cache's directory, which holds only what can be made again."""
     return _user_dir("ENVPIN_CACHE_DIR", "XDG_CACHE_HOME", ".cache")
 
 
 def data_dir() -> Path:
-    """Holds the matrix that `envpin matrix update` installs."""
+    """Return the directory for the matrix that `envpin matrix update` installs."""
     return _user_dir("ENVPIN_DATA_DIR", "XDG_DATA_HOME", ".local/share")

@@ -36,7 +36,7 @@ def run(command: Command, timeout: float | None = None, **options: Any) -> subpr
 
 
 def _end(process: subprocess.Popen[Any]) -> None:
-    """A terminal sends Ctrl-C to the children too, but `kill` does not, and a build script would run on."""
+    """End a process and its children. Ctrl-C reaches those too, but after `kill` a build script would run on."""
     import psutil
 
     children = []

@@ -14,7 +14,7 @@ _KINDS = {dict: "a table", list: "a list", str: "a string", bool: "true or false
 
 @dataclass(frozen=True)
 class Table:
-    """A value of the wrong type is an error that names the file and the key."""
+    """A table in which a value of the wrong type is an error that names the file and the key."""
 
     data: dict[str, Any]
     file: str
@@ -29,14 +29,14 @@ class Table:
         return bool(self.data)
 
     def get(self, key: str, kind: type[T]) -> T:
-        """The value, or an empty one."""
+        """Return the value, or an empty one."""
         return self._checked(key, self.data.get(key, kind()), kind)
 
     def text(self, key: str) -> str:
         return self.get(key, str)
 
     def texts(self, key: str) -> list[str]:
-        """A list of strings; one string stands for a list of one."""
+        """Return a list of strings; one string stands for a list of one."""
         values = [self.data[key]] if isinstance(self.data.get(key), str) else self.get(key, list)
         return [self._checked(key, value, str) for value in values]
 
@@ -47,7 +47,7 @@ class Table:
         return table
 
     def tables(self, key: str) -> list[Table]:
-        """A list of tables; one table stands for a list of one."""
+        """Return a list of tables; one table stands for a list of one."""
         values = [self.data[key]] if isinstance(self.data.get(key), dict) else self.get(key, list)
         return [self.child(key, value) for value in values]
 
@@ -65,7 +65,7 @@ class Table:
 
 
 def locate(file: str, source: str, *spellings: str) -> str:
-    """`file:line` of the first of `spellings` that is in `source`, or just the file."""
+    """Return `file:line` of the first of `spellings` that is in `source`, or just the file."""
     for spelling in spellings:
         if (position := source.find(spelling)) >= 0:
             line = source.count("\n", 0, position + len(spelling)) + 1
