@@ -220,13 +220,15 @@ def test_a_planted_record_deletes_nothing_outside_the_environment(project, tmp_p
 
 def test_a_module_that_writes_uses_the_guard_or_has_a_reason_not_to():
     reasons = {
-        "files.py": "the means of writing, not a writer",
+        "util/files.py": "the means of writing, not a writer",
         **dict.fromkeys(("cli/commands/smoke.py", "cli/commands/matrix_report.py", "host/saved.py"), "the user's path"),
-        **dict.fromkeys(("harvest/archive.py", "lock/listing.py", "lock/sdist.py", "matrix/cache.py"), "our cache"),
-        **dict.fromkeys(("runs/runners.py", "runs/scratch.py"), "our cache"),
-        **dict.fromkeys(("images/base.py", "lock/uv.py", "lock/git.py", "lock/build_scripts.py"), "a new directory"),
+        **dict.fromkeys(("util/cache.py", "index/settings.py", "runs/runners.py", "runs/scratch.py"), "our cache"),
+        **dict.fromkeys(
+            ("images/base.py", "uv/process.py", "project/git.py", "uv/build_scripts.py"), "a new directory"
+        ),
     }
-    verbs = {"write_atomic", "write_text", "write_bytes", "unlink", "rmtree", "rmdir", "mkdir", "rename", "copy2"}
+    verbs = {"write_atomic", "write_new", "write_text", "write_bytes", "copy2"}
+    verbs |= {"unlink", "rmtree", "rmdir", "mkdir", "rename"}
     package, unguarded = Path(envpin.__file__).parent, set()
     for path in package.rglob("*.py"):
         calls = (node.func for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Call))
