@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from envpin.host import smi_text
+from envpin.host.devices import parse_csv, parse_list, parse_table
 from envpin.host.machine import detect_target
 from envpin.host.saved import read_target
 from envpin.host.toolchain import parse_banner
@@ -182,8 +182,8 @@ def test_fuzzed_tool_output_never_raises():
             at = chance.randrange(len(letters) + 1)
             letters[at : at + chance.randint(0, 2)] = chance.choice("09.,|: \n\0²٣") * chance.choice((0, 1, 1, 5000))
         text = "".join(letters)
-        found += len(smi_text.parse_csv(text, ["index", "name", "driver_version", "compute_cap"])[1])
-        found += len(smi_text.parse_table(text)[1]) + len(smi_text.parse_list(text)) + bool(parse_banner(text))
+        found += len(parse_csv(text, ["index", "name", "driver_version", "compute_cap"])[1])
+        found += len(parse_table(text)[1]) + len(parse_list(text)) + bool(parse_banner(text))
     assert 100 < found < 1500
 
 
@@ -212,7 +212,7 @@ def test_fuzzed_tool_output_never_raises():
 )
 def test_the_table_old_and_new(header, row, driver, name):
     process = "|    0   N/A  N/A      1234      C   python                                  300MiB |"
-    found, devices = smi_text.parse_table(f"{header}\n{row}\n{process}\n")
+    found, devices = parse_table(f"{header}\n{row}\n{process}\n")
     assert (str(found), [device.name for device in devices]) == (driver, [name])
 
 

@@ -15,7 +15,7 @@ from envpin.images.base import LocalBase, make_base
 from envpin.images.catalog import Catalog
 from envpin.images.dockerfile import rebased
 from envpin.images.launch import run_line
-from envpin.images.notes import remarks
+from envpin.images.recipe import remarks
 from envpin.matrix.store import Matrix
 from images.test_dockerfile import EXTENSION, TORCH, stage, wheel
 from images.test_engine import base, needs_engine, output, tag  # noqa: F401

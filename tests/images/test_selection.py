@@ -6,8 +6,7 @@ import pytest
 from docker.utils import exclude_paths
 
 from envpin.images.context import files_to_send
-from envpin.images.notes import left_out
-from envpin.images.selection import ignore_patterns
+from envpin.images.selection import ignore_patterns, left_out
 
 LOGIN = "https://me:hunter2@index.example/simple"
 PROJECT = {"requirements.txt": "numpy", "src/train.py": ""}

@@ -46,8 +46,8 @@ def write_image_files(
 ) -> tuple[list[Path], list[Finding]]:
     """Write a build context, and return its files and what the user should know of them. Without a lock, do nothing."""
     from envpin.images.context import write_context
-    from envpin.images.notes import left_out, remarks
-    from envpin.images.recipe import plan_image
+    from envpin.images.recipe import plan_image, remarks
+    from envpin.images.selection import left_out
 
     if locked.lock is None:
         return [], []

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from typing import NamedTuple
 
-from envpin.diagnose.lines import LogLevel, is_own_code
 from envpin.diagnose.phrases import Phrase
-from envpin.diagnose.scan import Occurrence, Scan
+from envpin.diagnose.scan import LogLevel, Occurrence, Scan, is_own_code
 from envpin.diagnose.signatures import CODE_FAULTS, Signature
 from envpin.model import Arch, Cause, Finding
 
@@ -49,11 +48,8 @@ def find_matches(scan: Scan, signatures: Sequence[Signature], judged: StackFacts
     matches = list(_hints(scan, signatures, judged))
     for signature in (signature for signature in signatures if signature.role != "hint"):
         seen = [scan.occurrences[phrase] for phrase in signature.phrases if phrase in scan.occurrences]
-        seen = [
-            occurrence for occurrence in seen if occurrence.level > LogLevel.SOURCE and _in_frame(signature, occurrence)
-        ]
-        if signature.role == "symptom" and not signature.cause:
-            seen = [occurrence for occurrence in seen if occurrence.level is LogLevel.ERROR]
+        weakest = LogLevel.ERROR if signature.role == "symptom" and not signature.cause else LogLevel.WARNING
+        seen = [occurrence for occurrence in seen if occurrence.level >= weakest and _in_frame(signature, occurrence)]
         if seen and _applies(signature, scan, judged):
             occurrence = min(seen, key=lambda occurrence: (-occurrence.level, occurrence.place))
             matches.append(Match(signature, occurrence, _role(signature, occurrence)))
@@ -70,11 +66,10 @@ def _hints(scan: Scan, signatures: Sequence[Signature], judged: StackFacts) -> I
     """For each unknown exception, or without one for each other failure, the first hint that its message fits."""
     hints = [signature for signature in signatures if signature.role == "hint" and _applies(signature, scan, judged)]
     for occurrence, message in scan.exceptions or scan.complaints:
-        fitting = (hint for hint in hints if _in_frame(hint, occurrence))
-        if hint := next(
-            (candidate for candidate in fitting if any(Phrase(text).is_in(message) for text in candidate.phrases)), None
-        ):
-            yield Match(hint, occurrence, "hint")
+        for hint in hints:
+            if _in_frame(hint, occurrence) and any(Phrase(text).is_in(message) for text in hint.phrases):
+                yield Match(hint, occurrence, "hint")
+                break
 
 
 def _in_frame(signature: Signature, occurrence: Occurrence) -> bool:
@@ -141,9 +136,8 @@ def _without_an_exception(wrappers: Sequence[Match], warnings: Sequence[Match], 
         if decision := _explain(wrapper, warnings, judged):
             return decision
     if wrappers:
-        return Decision(
-            match=max(wrappers, key=lambda match: (match.signature.conditions, bool(match.signature.maybe)))
-        )
+        nearest = max(wrappers, key=lambda match: (match.signature.conditions, bool(match.signature.maybe)))
+        return Decision(match=nearest)
     if warnings:
         decisions = [_by_line(warning, judged) for warning in warnings]
         return next((decision for decision in decisions if decision.judged), decisions[0])

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from envpin.diagnose.lines import LogLevel, complaints, exceptions, frame_at, level_at, quote_at, was_raised
 from envpin.diagnose.phrases import Phrase, PhraseIndex, Words
 from envpin.diagnose.reader import blocks
 from envpin.diagnose.signatures import Signature
+from envpin.util.redact import redact
 
 # A block with one of these describes the environment or holds an exception, and is kept wherever it stands.
 _HEADINGS = (
@@ -32,6 +33,37 @@ _BLOCKS_BETWEEN = 12
 _WEAK_OCCURRENCES = 12
 _EXCEPTIONS = 200
 _UNRECOGNISED = 6
+
+_LEAD, _TRAIL = 160, 320
+# The group marks what a program gets past. NCCL calls its errors WARN, and its failed probes INFO.
+_LABEL = re.compile(
+    r"(?i)NCCL WARN\b|(warn(?:ing)?\b|NCCL INFO\b|(?<![\w/.-])(?-i:W)(?:\d{4})? )"
+    r"|(?<!dl)error\b|assertion\b|exception\b|fatal\b|traceback\b"
+)
+# Jupyter, pytest and rich print the source around each frame, with every message that it could have raised.
+_OPEN_STRING = re.compile(
+    r"""(?:\braise\ [\w.]{1,60}\(|\bassert\ [^\n]{0,120},|\bwarn(?:ing)?\(|\b(?:if|or|and|not)\ |\s\d{1,5}[ \u2502]\ )
+        [\s\d\u2502]{0,80}[fr]?(?:"[^"\n]{0,200}|'[^'\n]{0,200})\Z""",
+    re.VERBOSE,
+)
+_NOTEBOOK_HEADING = re.compile(r"\w{1,40}Error {1,80}Traceback \(")
+_EXCEPTION_NAME = re.compile(r"(?<![\w.])[\w.]{0,80}(?:Error|Exception): ")
+# Failures that are no Python exception with a message.
+_COMPLAINT = re.compile(
+    r"Check failed:|what\(\):|\bERROR\b|\b(?:[Ff]atal|FATAL):|\bassert (?=[^\n]{1,200}?\s{1,200}AssertionError(?!:))"
+)
+_FRAME = re.compile(r"(?<![\w./\\~+@-])[\w./\\~+@-]{1,300}\.py(?=\", line|:\d|\ in\ )|<ipython-input|Cell In|<stdin>")
+_PLUMBING = ("torch/_ops.py", "torch/autograd/function.py", "torch/nn/modules/module.py")
+_INSTALLED = re.compile(r"-packages/|/lib/python\d|/python\d*/lib/", re.IGNORECASE)
+
+
+class LogLevel(IntEnum):
+    """How a phrase was said."""
+
+    SOURCE = 0
+    """In a listing of source code: it did not happen."""
+    WARNING = 1
+    ERROR = 2
 
 
 class Occurrence(NamedTuple):
@@ -63,7 +95,8 @@ class Scan(NamedTuple):
 
 
 def scan(pieces: Iterable[str], signatures: Sequence[Signature]) -> Scan:
-    signatures = [signature for signature in signatures if signature.role != "hint"] + _hint_conditions(signatures)
+    # Of a hint, only `with` and `without` are searched for: its own phrases are too loose for a whole log.
+    signatures = [signature._replace(phrases=()) if signature.role == "hint" else signature for signature in signatures]
     search = _Search(_index(tuple(signatures)))
     kept: dict[int, str] = {}
     last: deque[tuple[int, str]] = deque(maxlen=_BLOCKS_AT_EACH_END + 1)
@@ -75,15 +108,10 @@ def scan(pieces: Iterable[str], signatures: Sequence[Signature]) -> Scan:
     kept = dict(sorted({**kept, **dict(last)}.items()))
     unconditional = {phrase for signature in signatures if not signature.conditions for phrase in signature.phrases}
     raised, printed = (
-        tuple(islice(_unrecognised(kept, offsets, search.index, unconditional), _UNRECOGNISED))
-        for offsets in (exceptions, complaints)
+        tuple(islice(_unrecognised(kept, pattern, search.index, unconditional), _UNRECOGNISED))
+        for pattern in (_EXCEPTION_NAME, _COMPLAINT)
     )
     return Scan(search.occurrences, "\n".join(kept.values()), raised, printed)
-
-
-def _hint_conditions(signatures: Sequence[Signature]) -> list[Signature]:
-    """Return the hints with only their `with` and `without`: their own phrases are too loose for a whole log."""
-    return [signature._replace(phrases=()) for signature in signatures if signature.role == "hint"]
 
 
 @lru_cache(maxsize=2)
@@ -109,7 +137,7 @@ class _Search:
         """Record a phrase's strongest occurrence in a block, and tell whether that is stronger than any before."""
         earlier = best = self.occurrences.get(phrase.text)
         for offset in phrase.starts(words):
-            level = level_at(words.text, offset)
+            level = _level_at(words.text, offset)
             if best is None or level > best.level:
                 best = self.occurrences[phrase.text] = _occurrence(number, words.text, offset, level)
             self._weak[phrase.text] += 1
@@ -120,18 +148,63 @@ class _Search:
 
 
 def _occurrence(number: int, text: str, offset: int, level: LogLevel) -> Occurrence:
-    return Occurrence((number, offset), level, quote_at(text, offset), frame_at(text, offset), was_raised(text, offset))
+    return Occurrence(
+        (number, offset), level, _quote_at(text, offset), _frame_at(text, offset), _was_raised(text, offset)
+    )
 
 
 def _unrecognised(
-    kept: dict[int, str], offsets: Callable[[str], list[int]], index: PhraseIndex, known: set[str]
+    kept: dict[int, str], pattern: re.Pattern[str], index: PhraseIndex, known: set[str]
 ) -> Iterator[Unrecognised]:
-    found = ((number, text, offset) for number, text in kept.items() for offset in offsets(text))
+    found = ((number, text, match.start()) for number, text in kept.items() for match in pattern.finditer(text))
     for number, text, offset in islice(found, _EXCEPTIONS):
         message = text[offset : offset + 400]
-        following = exceptions(message)[1:]
+        following = [match.start() for match in _EXCEPTION_NAME.finditer(message)][1:]
         words = Words(" ".join(message[: following[0] if following else None].split())[:200])
         phrases = (phrase for phrase in index.candidates(words, set()) if phrase.text in known)
         recognised = any(phrase.is_in(words) for phrase in phrases)
-        if not recognised and level_at(text, offset) is not LogLevel.SOURCE:
+        if not recognised and _level_at(text, offset) is not LogLevel.SOURCE:
             yield Unrecognised(_occurrence(number, text, offset, LogLevel.ERROR), Words(_END.split(words.text)[0]))
+
+
+def _level_at(text: str, offset: int) -> LogLevel:
+    before = text[max(0, offset - 300) : offset]
+    if _OPEN_STRING.search(before) or _NOTEBOOK_HEADING.match(text, offset):
+        return LogLevel.SOURCE
+    labels = _LABEL.findall(" ".join(text[max(0, offset - 600) : offset].split())[-260:] + " ")
+    own_label = _LABEL.search(text[offset : offset + 24])
+    warned = own_label[1] if own_label else labels and labels[-1]
+    return LogLevel.WARNING if warned else LogLevel.ERROR
+
+
+def _was_raised(text: str, offset: int) -> bool:
+    """Whether the phrase belongs to an exception's message, rather than to a line that a program can get past."""
+    before = " ".join(text[max(0, offset - 400) : offset].split())[-160:]
+    return bool(_EXCEPTION_NAME.search(before + " ") or _EXCEPTION_NAME.match(text, offset))
+
+
+def _quote_at(text: str, offset: int) -> str:
+    """The line at `offset`. A long one is cut between words only, so that no credential loses what marks it as one."""
+    start = text.rfind("\n", 0, offset) + 1
+    end = text.find("\n", offset)
+    end = len(text) if end < 0 else end
+    line = text[start:end]
+    if len(line) > _LEAD + _TRAIL:
+        first, last = max(start, offset - _LEAD), min(end, offset + _TRAIL)
+        names = list(_EXCEPTION_NAME.finditer(text, first, offset))
+        first = names[-1].start() if names else first
+        words = text[first:last].split(" ")
+        cut_left = first > start and not names and text[first - 1] != " "
+        line = " ".join(words[2 if cut_left else 0 : -1 if last < end else None]) + (" ..." if last < end else "")
+    return redact(" ".join(line.split()))
+
+
+def _frame_at(text: str, offset: int) -> str:
+    """The path of the innermost traceback frame before `offset`, with forward slashes."""
+    written = _FRAME.findall(text, max(0, offset - 3000), offset)
+    paths = [path.replace("\\\\", "/").replace("\\", "/") for path in written]
+    return next((path for path in reversed(paths) if not path.endswith(_PLUMBING)), "")
+
+
+def is_own_code(frame: str) -> bool:
+    return bool(frame) and not _INSTALLED.search(frame)

@@ -1,4 +1,4 @@
-"""Read installed binaries with harvest's readers, and judge what the matrix cannot know about them."""
+"""Read installed binaries with the readers of envpin.binary, and judge what the matrix cannot know about them."""
 
 from __future__ import annotations
 
@@ -66,11 +66,10 @@ def _summary(path: Path) -> dict[str, Any]:
                 return {}
             library = pe.Pe(stream) if head.startswith(pe.MAGIC) else elf.Elf(stream)
             census, needed = fatbin.census(library), library.needed()
-            imports = (
-                sorted(filter(elf.is_torch_symbol, library.symbols().imports)) if isinstance(library, elf.Elf) else None
-            )
+            symbols = library.symbols().imports if isinstance(library, elf.Elf) else None
     except (CorruptError, OSError) as error:
         return {"fault": str(error)}
+    imports = None if symbols is None else sorted(filter(elf.is_torch_symbol, symbols))
     isa = max(census.ptx_isa.values(), default=None)
     return {"needed": needed, "served": census.served(), "isa": isa, "imports": imports}
 

@@ -28,10 +28,8 @@ _LOADER = "ld.so(8): LD_LIBRARY_PATH is searched before a library's DT_RUNPATH"
 
 def wheel_libraries(packages: Mapping[str, Installed], environment: Environment) -> dict[str, Path]:
     """NVIDIA's libraries that the environment's wheels bring, by file name."""
-    patterns = ("nvidia/*/lib/lib*", "cusparselt/lib/lib*", f"{TORCH}/lib/lib*" if TORCH in packages else "")
-    paths = (
-        path for site in environment.sites for pattern in filter(None, patterns) for path in list_dir(site, pattern)
-    )
+    folders = ["nvidia/*", "cusparselt", *([TORCH] if TORCH in packages else [])]
+    paths = (path for site in environment.sites for folder in folders for path in list_dir(site, f"{folder}/lib/lib*"))
     return {path.name: path for path in paths if _NVIDIA_LIBRARY.match(path.name)}
 
 

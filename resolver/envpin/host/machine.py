@@ -1,25 +1,82 @@
-"""This machine, as a target."""
+"""This machine as a target: its operating system, GPUs and compilers."""
 
 from __future__ import annotations
 
+import os
+import platform
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from envpin.host.amd import detect_amd
-from envpin.host.devices import CUDA_VARIABLE, GpuDevice, GpuReport, amd_variables, visible
+from envpin.host.devices import CUDA_VARIABLE, GpuDevice, GpuReport, amd_variables, detect_amd, detect_nvidia, visible
 from envpin.host.environment import Environment, find_environment
-from envpin.host.nvidia import detect_nvidia
-from envpin.host.system import System, detect_system
+from envpin.host.probe import list_dir, partial_version, read_head
 from envpin.host.toolchain import Tool, find_tools
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
-from envpin.model import Arch, Gpu, Target
+from envpin.model import Arch, Gpu, PartialVersion, Target
 from envpin.util.errors import InputError
 
+_NVIDIA_PCI_VENDOR = "0x10de"
+_DISPLAY_PCI_CLASS = "0x03"
+
 ROOT = Path("/")
+
+
+class System(NamedTuple):
+    """The operating system, and what its kernel knows of NVIDIA's hardware."""
+
+    platform: str | None
+    glibc: PartialVersion | None = None
+    container: str = ""
+    kernel_module: PartialVersion | None = None
+    """The version of the NVIDIA module that is loaded now."""
+    nvidia_on_bus: bool = False
+
+
+def detect_system(root: Path) -> System:
+    if sys.platform in ("win32", "darwin"):
+        return System("windows" if sys.platform == "win32" else "macos")
+    module = re.search(r" (\d{3}\.\d+(?:\.\d+)?) ", read_head(root / "proc/driver/nvidia/version"))
+    loaded = partial_version(module[1]) if module else None
+    return System(_linux(root), _glibc(), _container(root), loaded, _on_bus(root))
+
+
+def _linux(root: Path) -> str | None:
+    if platform.machine() == "aarch64":
+        return "linux-aarch64"
+    if platform.machine() != "x86_64":
+        return None
+    return "wsl" if "microsoft" in read_head(root / "proc/sys/kernel/osrelease").lower() else "linux"
+
+
+def _glibc() -> PartialVersion | None:
+    try:
+        return partial_version((os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2])
+    except (ValueError, OSError):
+        return None
+
+
+def _container(root: Path) -> str:
+    signs = {
+        "kubernetes": "KUBERNETES_SERVICE_HOST" in os.environ,
+        "apptainer": (root / ".singularity.d").exists(),
+        "podman": (root / "run/.containerenv").exists(),
+        "docker": (root / ".dockerenv").exists(),
+    }
+    return next((name for name, seen in signs.items() if seen), os.environ.get("container", ""))  # noqa: SIM112
+
+
+def _on_bus(root: Path) -> bool:
+    return any(
+        read_head(device / "vendor").strip() == _NVIDIA_PCI_VENDOR
+        and read_head(device / "class").startswith(_DISPLAY_PCI_CLASS)
+        for device in list_dir(root / "sys/bus/pci/devices")
+    )
 
 
 @dataclass(frozen=True)
@@ -43,12 +100,11 @@ class Machine:
         return reduce(visible, amd_variables(), self.amd.devices)
 
     def target(self, matrix: Matrix, environment: Environment) -> Target:
-        gpus = dict.fromkeys(
-            gpu for device in self.devices if (gpu := identify(device.name, device.capability, matrix))
-        )
+        identified = (identify(device.name, device.capability, matrix) for device in self.devices)
+        gpus = tuple(dict.fromkeys(filter(None, identified)))
         chosen: dict[str, Any] = {tool.kind: tool.version for tool in self.tools if tool.chosen}
         return Target(
-            gpus=tuple(gpus),
+            gpus=gpus,
             driver=None if any(gpu.integrated for gpu in gpus) else self.nvidia.driver,
             python=environment.python,
             platform=self.system.platform,

@@ -35,17 +35,13 @@ def find_overlaps(packages: Mapping[str, Installed], context: Context) -> Iterat
 
 def _overwriter(package: Installed, others: list[Installed]) -> str | None:
     """Return the name of the package whose binary lies where `package` recorded one of its own."""
-    for other in others:
-        if any(other.is_intact(path) for path in _contested(package, other)):
-            return other.name
-    return None
+    return next((other.name for other in others if any(map(other.is_intact, _contested(package, other)))), None)
 
 
 def _contested(first: Installed, second: Installed) -> list[str]:
     """Return the paths at which two packages recorded different binaries."""
-    return [
-        path for path, digest in first.recorded_binaries.items() if second.recorded_binaries.get(path, digest) != digest
-    ]
+    ours, theirs = first.recorded_binaries, second.recorded_binaries
+    return [path for path in ours if path in theirs and ours[path] != theirs[path]]
 
 
 def _cuda_majors(packages: Mapping[str, Installed]) -> Iterator[Overlap]:

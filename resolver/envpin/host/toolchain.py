@@ -79,11 +79,7 @@ def _chosen_compiler(search: list[Path]) -> str | None:
 
 
 def _all_nvcc(root: Path, prefix: Path | None, search: list[Path]) -> list[str]:
-    directories = [
-        *search,
-        *list_dir(root / "usr/local", "cuda*/bin"),
-        *list_dir(root / "opt", "cuda*/bin"),
-    ]
+    directories = [*search, *list_dir(root / "usr/local", "cuda*/bin"), *list_dir(root / "opt", "cuda*/bin")]
     directories += [Path(value, "bin") for name, value in os.environ.items() if name.startswith("CUDA_PATH_V")]
     if prefix:
         directories += list_dir(prefix, "lib/python*/site-packages/nvidia/*/bin")

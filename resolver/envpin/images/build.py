@@ -25,7 +25,7 @@ from envpin.images.context import files_to_send, platform_of, project_of
 from envpin.images.dockerfile import SUPPORT, rebased
 from envpin.images.engine import Engine, Image, Progress, quiet
 from envpin.images.faults import build_fault
-from envpin.images.notes import left_out
+from envpin.images.selection import left_out
 from envpin.images.settings import as_build_arguments, machine_settings
 from envpin.matrix.store import Matrix
 from envpin.project.read import read_project
@@ -103,10 +103,7 @@ def build_image(
     options: BuildOptions = BuildOptions(),
     progress: Progress = quiet,
 ) -> Image:
-    """Build an image, and any missing local base.
-
-    Raise BuildFailed if a step fails, OutsideError if the machine does.
-    """
+    """Build an image and any missing local base. Raise BuildFailed if a step fails, OutsideError if the host does."""
     tag_name(tag)
     dockerfile = rebased(read_text(directory / "Dockerfile"), options.base, options.cuda_base)
     with _archive(directory, dockerfile, progress) as context:

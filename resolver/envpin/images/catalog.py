@@ -70,15 +70,11 @@ class Catalog:
         """The CUDA images, oldest first. A row without `cudnn` takes it from the bundled row with its tag."""
         known = {_tag(row): row["cudnn"] for row in self._bundled["cuda"]["rows"]}
         rows = {str(row["version"]): row for row in self._rows("cuda")}
-        return sorted(
-            CudaImage(
-                PartialVersion.parse(key),
-                int(row["gcc"]),
-                _pinned(row),
-                str(row.get("cudnn", known.get(_tag(row), ""))),
-            )
-            for key, row in rows.items()
-        )
+        images = []
+        for version, row in rows.items():
+            cudnn = str(row.get("cudnn", known.get(_tag(row), "")))
+            images.append(CudaImage(PartialVersion.parse(version), int(row["gcc"]), _pinned(row), cudnn))
+        return sorted(images)
 
     def libraries_of(self, build: Build) -> set[str]:
         """Return the CUDA libraries that a build loads: by soname, and by bare name what those may load."""

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from docker.utils.build import PatternMatcher
+
 from envpin.images.catalog import Catalog
-from envpin.images.dockerfile import SUPPORT, labels, render_dockerfile, source_files, template
+from envpin.images.dockerfile import SUPPORT, render_dockerfile, source_files, template
 from envpin.images.launch import compose_file, devcontainer_file
 from envpin.images.recipe import ImageOptions, ImageRecipe
 from envpin.images.selection import Selection, ignore_patterns, not_ignored, pattern_for, refusing_deep, select
@@ -51,11 +53,6 @@ class WrittenContext(NamedTuple):
     selection: Selection | None
 
 
-def _launch_files(options: ImageOptions) -> list[str]:
-    wanted = {"Dockerfile": True, _COMPOSE: options.compose, _DEVCONTAINER: options.devcontainer}
-    return [name for name, chosen in wanted.items() if chosen]
-
-
 def check_context(out: Path, options: ImageOptions, *, force: bool = True) -> None:
     """Refuse, before anything is written, a link in the way or files that are not envpin's to replace."""
     inside(out, _IGNORE)
@@ -63,7 +60,8 @@ def check_context(out: Path, options: ImageOptions, *, force: bool = True) -> No
     support = tree_inside(out, SUPPORT, lambda link: link.is_relative_to(snapshot))
     if support.exists() and not (out / _MANIFEST).is_file() and (support.is_file() or any(support.iterdir())):
         raise InputError(f"{support} was not written by envpin, and was kept", "Move it, or choose another --out.")
-    for path in [inside(out, name) for name in _launch_files(options)]:
+    wanted = {"Dockerfile": True, _COMPOSE: options.compose, _DEVCONTAINER: options.devcontainer}
+    for path in [inside(out, name) for name, chosen in wanted.items() if chosen]:
         if not force and path.exists():
             raise InputError(f"{path} exists, and was kept", "Replace it with --force, or choose another --out.")
 
@@ -91,8 +89,6 @@ def _ignores(project: Project, recipe: ImageRecipe) -> str:
 
 def _with_ignores(block: str, own: str, selection: Selection | None) -> str:
     """Return a .dockerignore: envpin's block, the user's lines, and whatever those would let back in by accident."""
-    from docker.utils.build import PatternMatcher
-
     left_out = [*selection.secrets, *selection.ignored] if selection else []
     named = ["# Credentials, and what git ignores", *map(pattern_for, left_out)] if left_out else []
     text = "\n".join([_BEGIN, block, *named, _END, own])
@@ -152,7 +148,7 @@ def project_of(out: Path) -> Path | None:
     root = Path(os.path.realpath(out / manifest["project"])) if manifest.get("project") else None
     if root is None or not root.is_dir():
         return None
-    if root != out.resolve() and not is_copy_of(root, out.resolve()):
+    if root != out.resolve() and not _is_copy_of(root, out.resolve()):
         message = f"{out / _MANIFEST} says that its project is {root}, and nothing shows that it was copied from there"
         raise InputError(message, f"If it was, run `{command_line('dockerfile', root, '--out', out, '--force')}`.")
     return root
@@ -197,7 +193,7 @@ def refresh_snapshot(out: Path) -> Selection | None:
     if root is None or root == out.resolve():
         return None
     selection = _select(root, out, _read_manifest(out).get("ignore", ""), _package_folders(out))
-    copy_project(root, out, selection.files)
+    _copy_project(root, out, selection.files)
     return selection
 
 
@@ -215,7 +211,7 @@ def write_context(project: Project, recipe: ImageRecipe, out: Path, lock_dir: Pa
     root, options = project.root, recipe.options
     check_context(out, options)
     in_place = root is not None and root.resolve() == out.resolve()
-    ignores, vendors = _ignores(project, recipe), sorted({gpu.vendor for gpu in recipe.target.gpus})
+    ignores = _ignores(project, recipe)
     selection = _select(root, out, ignores, [package.path for package in recipe.local]) if root else None
     place = Path(os.path.relpath(root.resolve(), out.resolve())).as_posix() if root else ""
     manifest = {"format": FORMAT, "platform": recipe.platform, "project": place, "ignore": "" if in_place else ignores}
@@ -226,9 +222,9 @@ def write_context(project: Project, recipe: ImageRecipe, out: Path, lock_dir: Pa
     for path in stale:
         path.unlink(missing_ok=True)
     if root and selection and not in_place:
-        copy_project(root, out, selection.files)
+        _copy_project(root, out, selection.files)
 
-    runtime = labels(recipe)["envpin.runtime"]
+    vendors, runtime = recipe.vendors, recipe.runtime
     block = ignores if in_place else f"*\n!{SUPPORT}\n{_MANIFEST}"
     files = {
         _IGNORE: _with_ignores(block, _own_ignores(out), selection if in_place else None),
@@ -241,7 +237,7 @@ def write_context(project: Project, recipe: ImageRecipe, out: Path, lock_dir: Pa
     return WrittenContext([*(out / name for name in reversed(files)), out / SUPPORT], selection)
 
 
-def copy_project(root: Path, out: Path, files: Sequence[str]) -> None:
+def _copy_project(root: Path, out: Path, files: Sequence[str]) -> None:
     """Make the copy in `out` hold these files of `root`, and no others. Links are copied as links."""
     snapshot = inside(out, SNAPSHOT)
     names = [name for name in files if name not in ("Dockerfile", ".dockerignore")]
@@ -263,7 +259,7 @@ def copy_project(root: Path, out: Path, files: Sequence[str]) -> None:
         raise OutsideError(message, "Check the disk and permissions.") from None
 
 
-def is_copy_of(root: Path, out: Path) -> bool:
+def _is_copy_of(root: Path, out: Path) -> bool:
     """Tell whether the context in `out` may be refreshed from `root`, the directory that it names.
 
     A context that came with a repository can name any directory of this machine. So both must lie in one repository,

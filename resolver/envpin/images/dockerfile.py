@@ -112,10 +112,8 @@ class _Writer:
         version, gcc = toolkit.source.version, toolkit.source.gcc
         if self.recipe.known_base:
             names = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
-            links = "".join(
-                f" \\\n && ln -s /usr/bin/{real}-{gcc} /usr/local/bin/{name}" for name, real in names.items()
-            )
-            compiler = _apt({*packages, f"g++-{gcc}"} - {"gcc", "g++"}, links)
+            links = (f" \\\n && ln -s /usr/bin/{real}-{gcc} /usr/local/bin/{name}" for name, real in names.items())
+            compiler = _apt({*packages, f"g++-{gcc}"} - {"gcc", "g++"}, "".join(links))
         else:
             compiler = _apt({*packages, "g++"})
         copy = "COPY --from=cuda /usr/local/cuda/ /usr/local/cuda/" if self.recipe.cuda_base else ""
@@ -191,37 +189,37 @@ class _Writer:
             code = [f"COPY {files} /opt/envpin/", copy, install, *user]
         else:
             code = [*user, copy]
-        variables, tags = _pairs(runtime_variables(recipe), 4), _pairs(labels(recipe), 6)
+        variables, tags = _pairs(_runtime_variables(recipe), 4), _pairs(_labels(recipe), 6)
         return _fill("final", built=_lines(built), variables=variables, labels=tags, code=_lines(code))
 
 
-def runtime_variables(recipe: ImageRecipe) -> dict[str, str]:
+def _runtime_variables(recipe: ImageRecipe) -> dict[str, str]:
     variables = {"PYTHONUNBUFFERED": "1"}
     if recipe.target.nvidia:
         variables |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
         variables["NVIDIA_REQUIRE_CUDA"] = f"driver>={recipe.min_driver}" if recipe.min_driver else ""
-    if recipe.on_jetson:  # There the runtime knows no `driver`, and would refuse the image.
+    if recipe.runtime:  # A Jetson's runtime knows no `driver`, and would refuse the image.
         cuda = recipe.lock.cuda or (str(recipe.toolkit.source.version) if recipe.toolkit else "")
         variables["NVIDIA_REQUIRE_CUDA"] = cuda and f"cuda>={PartialVersion.parse(cuda).major}.0"
     return variables
 
 
-def labels(recipe: ImageRecipe) -> dict[str, str]:
+def _labels(recipe: ImageRecipe) -> dict[str, str]:
     return {
         "org.opencontainers.image.title": recipe.name,
         "org.opencontainers.image.base.name": recipe.base,
         "envpin.format": "1",
         "envpin.lock": recipe.lock.hash,
         "envpin.target": json.dumps(dict(recipe.lock.target), sort_keys=True),
-        "envpin.vendors": " ".join(sorted({gpu.vendor for gpu in recipe.target.gpus})),
-        "envpin.runtime": "nvidia" if recipe.on_jetson else "",
+        "envpin.vendors": " ".join(recipe.vendors),
+        "envpin.runtime": recipe.runtime,
         "envpin.archs": " ".join(str(sm) for sm in sorted({sm for _, sm in recipe.target.nvidia})),
         "envpin.cuda": recipe.lock.cuda,
         "envpin.min-driver": str(recipe.min_driver or ""),
     }
 
 
-def render_dockerfile(recipe: ImageRecipe, code: str = ".") -> str:
+def render_dockerfile(recipe: ImageRecipe, code: str) -> str:
     """Return the Dockerfile. `code` is where the project lies in the build context."""
     return "\n\n".join(_Writer(recipe, code).stages()) + "\n"
 
@@ -248,8 +246,7 @@ def rebased(dockerfile: str, base: str, cuda_base: str) -> str:
         dockerfile = _with_image(dockerfile, stage, made if cuda_base in ("", LOCAL) else cuda_base)
     if base:
         prepare = template("any-base.Dockerfile")
-        dockerfile = _with_image(
-            dockerfile, "tools", base, "" if is_known_base(base) or prepare in dockerfile else prepare
-        )
+        is_prepared = is_known_base(base) or prepare in dockerfile
+        dockerfile = _with_image(dockerfile, "tools", base, "" if is_prepared else prepare)
         dockerfile = re.sub(r'(?<=image\.base\.name=)"[^"]*"', lambda _: quoted(base), dockerfile)
     return dockerfile

@@ -68,8 +68,7 @@ def _translate(error: Exception) -> OutsideError:
 
 
 @contextmanager
-def _talking() -> Iterator[None]:
-    """Translate Docker's errors."""
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
@@ -108,11 +107,11 @@ class _BuildLog:
 class Engine:
     def __init__(self) -> None:
         """Connect to the engine that DOCKER_HOST names, or to the default one."""
-        with _talking():
+        with _translating_errors():
             self._api: Any = docker.from_env(timeout=1800).api
 
     def find(self, name: str) -> Image | None:
-        with _talking():
+        with _translating_errors():
             try:
                 found = self._api.inspect_image(name)
             except ImageNotFound:
@@ -125,22 +124,22 @@ class Engine:
         raise InputError(f"there is no image {name}", "Build it with `envpin image build`, or pull it.")
 
     def name(self, image: Image, tag: str) -> None:
-        with _talking():
+        with _translating_errors():
             self._api.tag(image.id, *parse_repository_tag(tag))
 
     def platform(self) -> str:
-        with _talking():
+        with _translating_errors():
             return f"linux/{self._api.version()['Arch']}"
 
     def default_network(self) -> str | None:
         """Return `host` if the engine has no bridge, since a build could not reach an index otherwise."""
-        with _talking():
+        with _translating_errors():
             return None if any(network["Name"] == "bridge" for network in self._api.networks()) else "host"
 
     def import_root(self, archive: Path, tag: str) -> Image:
         repository, _, version = tag.rpartition(":")
         changes = ["ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8"]
-        with _talking():
+        with _translating_errors():
             answer = self._api.import_image_from_file(str(archive), repository, version, changes)
         if found := self.find(tag):
             return found
@@ -164,10 +163,9 @@ class Engine:
         options: dict[str, Any] = {"tag": tag, "target": target, "nocache": not use_cache, "rm": True, "forcerm": True}
         options["platform"] = platform
         options |= {"buildargs": dict(arguments or {}), "network_mode": network or self.default_network()}
-        with _talking():
+        with _translating_errors():
             try:
-                events = self._api.build(fileobj=context, custom_context=True, decode=True, **options)
-                for event in events:
+                for event in self._api.build(fileobj=context, custom_context=True, decode=True, **options):
                     log.add(event.get("stream", ""))
                     # `error` is deprecated, and current engines may leave it out.
                     if fault := (event.get("errorDetail") or {}).get("message") or event.get("error"):
@@ -186,7 +184,7 @@ class Engine:
 
     def remove(self, image: Image | str) -> None:
         """Remove a tag with its layers. Given what `build` returned, also the other stages of that build."""
-        with _talking(), suppress(NotFound):
+        with _translating_errors(), suppress(NotFound):
             self._api.remove_image(image if isinstance(image, str) else image.tag)
         self._remove_untagged(() if isinstance(image, str) else image.stages)
 
@@ -222,10 +220,10 @@ class Engine:
         name = f"envpin-{uuid.uuid4().hex[:12]}"
         on_jetson = not no_gpu and self.image(image).labels.get("envpin.runtime") == "nvidia"
         gpus = [] if no_gpu or on_jetson else [DeviceRequest(count=-1, capabilities=[["gpu"]])]
-        with _talking():
+        with _translating_errors():
             try:
-                # NCCL needs more shared memory than Docker's 64 MB.
                 runtime = "nvidia" if on_jetson and "nvidia" in self._api.info().get("Runtimes", ()) else None
+                # NCCL needs more shared memory than Docker's 64 MB.
                 host = self._api.create_host_config(
                     network_mode="none", shm_size="1g", device_requests=gpus, runtime=runtime
                 )

@@ -35,9 +35,7 @@ def _run_flags(vendors: list[str], runtime: str) -> list[str]:
 
 def run_line(tag: str, vendors: list[str], runtime: str = "") -> str:
     group = [f'--group-add="{RENDER_GROUP}"'] if _device_files(vendors) else []
-    return " ".join(
-        [shlex.join(["docker", "run", "--rm", "-it", *_run_flags(vendors, runtime)]), *group, shlex.quote(tag)]
-    )
+    return " ".join(["docker run --rm -it", shlex.join(_run_flags(vendors, runtime)), *group, shlex.quote(tag)])
 
 
 def compose_file(name: str, vendors: list[str], platform: str, runtime: str = "") -> str:

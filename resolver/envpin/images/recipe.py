@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envpin.images.base import LocalBase
 from envpin.images.catalog import Catalog, CudaImage, debian_packages, image_name
+from envpin.images.launch import RENDER_GROUP
 from envpin.images.local import LocalPackage, compiled_at_run_time, local_packages
 from envpin.images.toolkit import Libraries, Needs, Toolkit
 from envpin.lockfile.model import Lock, LockedPackage
 from envpin.matrix.store import Matrix
-from envpin.model import PartialVersion, Resolution, Stack, Target
+from envpin.model import Cause, Finding, PartialVersion, Resolution, Stack, Target
 from envpin.project.model import Project
 from envpin.util.errors import InputError
 
@@ -70,17 +71,17 @@ class ImageRecipe:
         return "linux/arm64" if self.lock.target["platform"] == "linux-aarch64" else "linux/amd64"
 
     @property
-    def on_jetson(self) -> bool:
-        return any(gpu.integrated for gpu, _ in self.target.nvidia)
+    def vendors(self) -> list[str]:
+        return sorted({gpu.vendor for gpu in self.target.gpus})
+
+    @property
+    def runtime(self) -> str:
+        """The container runtime that the image must be run with: `nvidia` on a Jetson, and otherwise any."""
+        return "nvidia" if any(gpu.integrated for gpu, _ in self.target.nvidia) else ""
 
     @property
     def source_builds(self) -> tuple[LockedPackage, ...]:
         return tuple(package for package in self.lock.packages if package.kind in ("source", "git"))
-
-
-def python_in_name(base: str) -> str | None:
-    match = re.search(r"(?:\bpython:|[:-]py(?:thon)?)(3\.\d+)", base)
-    return match[1] if match else None
 
 
 def image_target(target: Target, matrix: Matrix, base: str = "") -> Target:
@@ -88,11 +89,12 @@ def image_target(target: Target, matrix: Matrix, base: str = "") -> Target:
     if target.platform in ("windows", "macos"):
         hint = "Use --platform wsl for Docker Desktop on Windows, or --platform linux."
         raise InputError(f"an image holds Linux, not {target.platform}", hint)
-    catalog, named = Catalog(matrix), python_in_name(base)
-    python = target.python or (PartialVersion.parse(named) if named else None)
-    if python and named and not python.agrees(PartialVersion.parse(named)):
+    match = re.search(r"(?:\bpython:|[:-]py(?:thon)?)(3\.\d+)", base)
+    named = PartialVersion.parse(match[1]) if match else None
+    python = target.python or named
+    if python and named and not python.agrees(named):
         raise InputError(f"{base} holds Python {named}, not {python}", "Leave out --python, or name another base.")
-    glibc, debian = target.glibc, PartialVersion.parse(catalog.setting("debian", "glibc"))
+    glibc, debian = target.glibc, PartialVersion.parse(Catalog(matrix).setting("debian", "glibc"))
     if glibc and is_known_base(base) and debian.below(glibc):
         glibc = debian
     return replace(target, python=python and python.first(2), glibc=glibc, gcc=None, clang=None, msvc=None)
@@ -192,3 +194,31 @@ def plan_image(
         shares_wheel_libraries=from_system and "cuda" in layers,
         has_code=project.root is not None,
     )
+
+
+def remarks(recipe: ImageRecipe) -> Iterator[Finding]:
+    """Yield what the user should know about a recipe."""
+    if toolkit := recipe.toolkit:
+        where = "stays in the image" if toolkit.at_run_time else "is used in a build stage only"
+        archs = " ".join(arch.sm for arch in toolkit.archs)
+        message = f"the CUDA {toolkit.source.version} toolkit {where}, for {archs}"
+        yield Finding(Cause.SOURCE_BUILD, "note", message)
+        if not recipe.cuda_base and "cuda" not in recipe.base:
+            message = f"{recipe.base} has to hold the CUDA {toolkit.source.version} toolkit in /usr/local/cuda"
+            yield Finding(Cause.TOOLCHAIN_MISSING, "warning", message, "If it does not, add --cuda-base IMAGE.")
+        if not toolkit.source.has_cudnn(toolkit.cudnn):
+            message = f"a package loads cuDNN {toolkit.cudnn}, and {toolkit.source.image} has {toolkit.source.cudnn}"
+            yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, "Name an image with it in --cuda-base.")
+    for libraries, image in recipe.libraries.items():
+        names = " ".join(name for name in libraries.names if ".so" in name) or " ".join(libraries.names)
+        if image:
+            yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "note", f"the image gets {names} from {image}")
+        else:
+            message = f"{recipe.base} has to hold {names}"
+            yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, "If it does not, add --cuda-base IMAGE.")
+    if {"amd", "intel"} & set(recipe.vendors) and (recipe.options.compose or recipe.options.devcontainer):
+        message = "the container's user needs the host's render group"
+        yield Finding(Cause.EXCLUDED, "note", message, f"Before you start it: export RENDER_GID={RENDER_GROUP}")
+    if "intel" in recipe.vendors and recipe.known_base:
+        message = "the image gets Debian 12's Level Zero driver, which is from 2022 and knows no later GPU"
+        yield Finding(Cause.SYSTEM_LIBRARY_MISSING, "warning", message, "For a later one, give --base Intel's image.")

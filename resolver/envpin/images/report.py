@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from envpin.model import Arch, Level
 from envpin.util.redact import redact
@@ -143,21 +143,18 @@ class SmokeReport:
 
         statuses = [check.status for check in self.checks]
         counts = {"tests": len(statuses), "failures": statuses.count("failed"), "skipped": statuses.count("not-run")}
-        root = ElementTree.Element("testsuites")
+        root = Element("testsuites")
         attributes = {"name": "envpin smoke", "errors": "0", "timestamp": self.document["date"].removesuffix("Z")}
-        suite = ElementTree.SubElement(
-            root, "testsuite", attributes | {key: str(count) for key, count in counts.items()}
-        )
+        attributes |= {key: str(count) for key, count in counts.items()}
+        suite = SubElement(root, "testsuite", attributes)
         for check in self.checks:
             group = "smoke.gpu" if check.needs_gpu else "smoke.cpu"
-            case = ElementTree.SubElement(
-                suite, "testcase", classname=group, name=text(check.name), time=str(check.seconds)
-            )
+            case = SubElement(suite, "testcase", classname=group, name=text(check.name), time=str(check.seconds))
             if check.status == "passed":
-                ElementTree.SubElement(case, "system-out").text = text(check.detail)
+                SubElement(case, "system-out").text = text(check.detail)
             else:
                 kind = "failure" if check.status == "failed" else "skipped"
-                ElementTree.SubElement(case, kind, message=text(check.detail)).text = text(check.output)
-        ElementTree.indent(root)
-        document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+                SubElement(case, kind, message=text(check.detail)).text = text(check.output)
+        indent(root)
+        document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
         return document + b"\n"

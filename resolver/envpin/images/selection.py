@@ -13,13 +13,18 @@ from fnmatch import translate
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from docker.utils import exclude_paths
+from docker.utils.fnmatch import fnmatch
+
 from envpin.images.dockerfile import SUPPORT, template
+from envpin.model import Cause, Finding
 from envpin.util.errors import InputError
 from envpin.util.files import to_text
 from envpin.util.git import git, repository_of
 from envpin.util.redact import holds_credential
 
 _LARGEST_READ = 1_000_000
+_MOST_NAMED = 20
 # The program or its build would fail without these.
 _INDISPENSABLE = re.compile(
     r"(?i).*\.(py[ix]?|pxd|[ch](pp|c|xx)?|cuh?|rs|md|rst|cmake)|(readme|licen[sc]e|cmakelists).*"
@@ -39,10 +44,6 @@ class Selection(NamedTuple):
     """Code and documents that seem to hold a credential, and are among `files` all the same."""
 
 
-def secret_patterns() -> list[str]:
-    return ignore_patterns(template("dockerignore-secrets"))
-
-
 def ignore_patterns(text: str) -> list[str]:
     return [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
 
@@ -54,8 +55,6 @@ def pattern_for(name: str) -> str:
 
 def not_ignored(root: Path, patterns: list[str]) -> list[str]:
     """Return the paths below `root` that these .dockerignore lines keep."""
-    from docker.utils import exclude_paths
-
     with refusing_deep(root):
         return sorted(exclude_paths(str(root), patterns))
 
@@ -75,9 +74,7 @@ def select(root: Path, patterns: Sequence[str], own: Sequence[str], needed: Coll
     A line such as `!server.pem` keeps that file, but `!src` or `!*.txt` keeps no credential. `needed` holds the
     directories of the project's packages, which stay even if git ignores them.
     """
-    from docker.utils.fnmatch import fnmatch
-
-    by_name = secret_patterns()
+    by_name = ignore_patterns(template("dockerignore-secrets"))
     secret_name = re.compile("|".join(translate(f"*{line.removeprefix('**')}") for line in by_name), re.IGNORECASE)
     wanted = [line[1:].strip("/") for line in own if line.startswith("!") and line.rpartition("/")[2].strip("!*.")]
     wanted_secrets = [line for line in wanted if "*" not in line.rpartition("/")[2] or secret_name.match(f"/{line}")]
@@ -111,6 +108,24 @@ def select(root: Path, patterns: Sequence[str], own: Sequence[str], needed: Coll
         else:
             found.secrets.append(name)
     return found
+
+
+def left_out(selection: Selection | None) -> Iterator[Finding]:
+    """Name the project's files that the image lacks, and those that it has in spite of a credential."""
+    if selection is None:
+        return
+    back = "A line `!PATH` in .dockerignore brings one back."
+    if selection.secrets:
+        message = f"left out of the image, since they hold credentials or are named so: {', '.join(selection.secrets)}"
+        yield Finding(Cause.EXCLUDED, "warning", message, f"`envpin image build` reads logins from ~/.netrc. {back}")
+    if selection.exposed:
+        message = f"in the image, though they seem to hold credentials: {', '.join(selection.exposed)}"
+        fix = "Take the credentials out, or list the files in .dockerignore."
+        yield Finding(Cause.EXCLUDED, "warning", message, fix)
+    if ignored := selection.ignored:
+        more = f" and {len(ignored) - _MOST_NAMED} more" if ignored[_MOST_NAMED:] else ""
+        message = f"left out of the image, since git ignores them: {', '.join(ignored[:_MOST_NAMED])}{more}"
+        yield Finding(Cause.EXCLUDED, "note", message, back)
 
 
 def _holds_credential(path: Path) -> bool:

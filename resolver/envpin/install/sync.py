@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envpin.compat.install import check_lock
-from envpin.host.system import detect_system
+from envpin.host.machine import detect_system
 from envpin.index.settings import read_settings
 from envpin.index.urls import holds_token, is_url
 from envpin.install.credentials import Credentials
@@ -84,7 +84,7 @@ class _Installer:
     variables: Mapping[str, str]
     scripts: Mapping[str, Mapping[str, str]]
     """Package -> the variables of its own build script."""
-    logins: Credentials
+    credentials: Credentials
     say: Progress
 
     def run(self, skipped: set[str]) -> None:
@@ -113,8 +113,8 @@ class _Installer:
             self.venv.remember({package.name: self._identity(package)})
 
     def _has_token(self, packages: Sequence[LockedPackage]) -> bool:
-        whole = map(self.logins.package, packages)
-        return any(map(holds_token, self.lock.locations(whole)))
+        locations = self.lock.locations(map(self.credentials.package, packages))
+        return any(map(holds_token, locations))
 
     def _identity(self, package: LockedPackage) -> str:
         """Return a hash of what the installed files depend on: for an extension, torch and the toolchain too."""
@@ -145,10 +145,7 @@ class _Installer:
             tried.append(remedy)
 
     def _build_against_torch(self, package: LockedPackage) -> None:
-        """Build a package without isolation.
-
-        uv's cache is keyed by the variables, so no build for another torch is reused.
-        """
+        """Build without isolation. uv's cache is keyed by the variables, so no build for another torch is reused."""
         own = self.scripts.get(package.name, {})
         keyed = {**with_library_headers(self.variables, self.venv.path), **own, "ENVPIN_BUILD": self._identity(package)}
         shown = {"TORCH_CUDA_ARCH_LIST": self.variables.get("TORCH_CUDA_ARCH_LIST", ""), **own, "MAX_JOBS": max_jobs()}
@@ -165,13 +162,14 @@ class _Installer:
         config: Mapping[str, object] | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> UvOutput:
-        lines = (requirements_txt.line(self.logins.package(package), self.folder) for package in packages)
+        lines = (requirements_txt.line(self.credentials.package(package), self.folder) for package in packages)
         file = self.uv.write("requirements.txt", "".join(f"{line}\n" for line in lines))
         arguments = ["pip", "install", "--python", str(self.venv.python), "--no-deps", "--no-sources", "-r", file]
         arguments += flags
-        arguments += (
-            ["--require-hashes"] if packages[0].files else ["--reinstall"] if _may_have_changed(packages[0]) else []
-        )
+        if packages[0].files:
+            arguments.append("--require-hashes")
+        elif _may_have_changed(packages[0]):
+            arguments.append("--reinstall")
         if self._has_token(packages) or holds_token(self._default_index()):
             arguments += self.uv.private_cache
         return self.uv.run(arguments, {**self._index_config(packages), **(config or {})}, variables, self.say)
@@ -181,17 +179,14 @@ class _Installer:
         return self.lock.default_index or (machine.url if machine else self.lock.mirror)
 
     def _index_config(self, packages: Sequence[LockedPackage]) -> dict[str, object]:
-        """Return uv's index settings.
-
-        Packages are looked up by name and hash, so that this machine's mirror serves them.
-        """
+        """Return uv's index settings. It looks packages up by name and hash, so this machine's mirror serves them."""
         lock, settings, own = self.lock, self.uv.settings, packages[0].index
         default = self._default_index()
         if own:
             own = self.matrix.makers.mirror_of(own, [package.name for package in lock.packages if package.index == own])
-        entries = [index_entry(self.logins.index(own, "first"))] if own else []
-        entries += [index_entry(self.logins.index(default, "default"))] if default else []
-        entries += self.logins.for_files(package.files[0].url for package in packages if package.direct)
+        entries = [index_entry(self.credentials.index(own, "first"))] if own else []
+        entries += [index_entry(self.credentials.index(default, "default"))] if default else []
+        entries += self.credentials.for_files(package.files[0].url for package in packages if package.direct)
         links = [index.url for index in settings.indexes if index.role == "links"] if settings.no_index else []
         return toml_text.present({"index": [] if links else entries, "no-index": bool(links), "find-links": links})
 

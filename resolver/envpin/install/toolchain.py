@@ -42,10 +42,11 @@ def script_variables(lock: Lock, matrix: Matrix, venv: Path) -> dict[str, dict[s
     known = filter(None, map(matrix.package, built))
     if not any("variables" in recipe for package in known for recipe in package.compiles):
         return {}
-    nvcc = next((tool for tool in find_tools(Path("/"), venv, every=False) if tool.kind == "nvcc"), None)
+    if not any(tool.kind == "nvcc" for tool in find_tools(Path("/"), venv, every=False)):
+        return {}
     target = make_target(matrix, **lock.target)
     stack = verify(lock.packages, target, matrix, own_cuda=False).stack or Stack(())
-    own = {build.name: build_script_variables(build, stack, target, matrix) for build in stack.builds if nvcc}
+    own = {build.name: build_script_variables(build, stack, target, matrix) for build in stack.builds}
     return {
         name: {variable: os.environ.get(variable) or value for variable, value in variables.items()}
         for name, variables in own.items()
@@ -117,12 +118,10 @@ def _require_no_compiling(lock: Lock, target: Target, matrix: Matrix, missing: s
     names = [package.name for package in lock.torch_builds if package.compiles_cuda and package.name not in downloading]
     if names:
         wanted = toolchain_for(stack, target, matrix)
-        tools = f"the CUDA {wanted.nvcc if wanted else lock.cuda} toolkit" + (
-            f" and gcc up to {wanted.gcc}" if wanted else ""
-        )
+        tools = f"{wanted.nvcc} toolkit and gcc up to {wanted.gcc}" if wanted else f"{lock.cuda} toolkit"
         where = f" in CUDA_HOME ({cuda_home()})" if missing == "nvcc" and cuda_home() else ""
         message = f"{', '.join(names)} must be compiled, and {missing} was not found{where}"
-        fix = f"Install {tools} and set CUDA_HOME, or pass --wheels-only to install the rest."
+        fix = f"Install the CUDA {tools} and set CUDA_HOME, or pass --wheels-only to install the rest."
         raise as_error([Finding(Cause.TOOLCHAIN_MISSING, "error", message, fix)])
 
 

@@ -71,9 +71,8 @@ class Venv:
 
     def remember(self, identities: Mapping[str, str]) -> None:
         packages = {**self.record(), **{name: [identity, self.stamp(name)] for name, identity in identities.items()}}
-        write_atomic(
-            inside(self.path, _RECORD), json.dumps({"format": _RECORD_FORMAT, "packages": packages}), durable=False
-        )
+        document = {"format": _RECORD_FORMAT, "packages": packages}
+        write_atomic(inside(self.path, _RECORD), json.dumps(document), durable=False)
 
 
 def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) -> None:
@@ -87,13 +86,11 @@ def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) 
         if not (venv.path / _RECORD).is_file():
             has = re.search(r"(?m)^version\w* *= *([\d.]*\d)", read_text(venv.path / "pyvenv.cfg"))
             problem = f"has Python {has[1]}" if current and has else "has no working Python"
-            raise InputError(
-                f"{venv.path} {problem}, and the lock is for {lock.python}", "Remove it, or give another --venv."
-            )
+            hint = "Remove it, or give another --venv."
+            raise InputError(f"{venv.path} {problem}, and the lock is for {lock.python}", hint)
     elif venv.path.exists() and (not venv.path.is_dir() or any(venv.path.iterdir())):
-        raise InputError(
-            f"{venv.path} exists and is not a virtual environment", "Give --venv a new or empty directory."
-        )
+        hint = "Give --venv a new or empty directory."
+        raise InputError(f"{venv.path} exists and is not a virtual environment", hint)
     chosen = _interpreter(lock, wanted, python)
     say(f"Making {venv.path} with Python {chosen.version if chosen else lock.python}")
     request = str(chosen.path) if chosen else f"cpython{wanted}"
@@ -134,9 +131,8 @@ def _interpreter(lock: Lock, wanted: SpecifierSet, named: Path | None) -> interp
         given = interpreters.inspect(named)
         if given is None or given.version not in wanted:
             problem = f"is Python {given.version}" if given else "is not a working CPython"
-            raise InputError(
-                f"{named} {problem}, and the lock is for Python {wanted}", "Give another, or leave out --python."
-            )
+            hint = "Give another, or leave out --python."
+            raise InputError(f"{named} {problem}, and the lock is for Python {wanted}", hint)
         return given
     # Source builds and Triton compile against Python's headers, which a distribution's Python may lack.
     fallback = None
