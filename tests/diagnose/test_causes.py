@@ -5,7 +5,7 @@ import re
 import pytest
 
 from envpin.diagnose.diagnosis import name_cause
-from envpin.diagnose.signatures import load_signatures
+from envpin.diagnose.signatures import OUTSIDE_FAULTS, load_signatures
 from envpin.matrix.store import Matrix
 
 NO_KERNEL = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
@@ -153,7 +153,7 @@ def test_credentials_never_reach_the_output(padding, explain):
 )
 def test_the_classifier_tells_outside_faults_from_faults_of_the_set(text, cause):
     named = name_cause(text, Matrix.load())
-    assert (named.cause, named.outside) == (cause, cause != "numpy-abi")
+    assert (named, named in OUTSIDE_FAULTS) == (cause, cause != "numpy-abi")
     assert name_cause(LAUNCHER, Matrix.load()) is None
 
 
@@ -173,7 +173,7 @@ def test_every_phrase_of_every_plain_signature_is_found():
     for signature in load_signatures(matrix):
         if signature.role == "cause" and not signature.conditions:
             text = "Error: " + signature.phrases[-1].replace("...", "a b").replace("*", "1")
-            assert name_cause(text, matrix).cause == signature.cause, signature.id
+            assert name_cause(text, matrix) == signature.cause, signature.id
 
 
 @pytest.mark.parametrize(

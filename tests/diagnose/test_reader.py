@@ -42,7 +42,7 @@ def test_standard_input_and_missing_files(cli, monkeypatch, tmp_path):
 @pytest.mark.parametrize("before_edge", range(0, len(ERROR), 6))
 def test_a_phrase_across_two_blocks_is_found(before_edge):
     text = "x" * (reader.BLOCK - before_edge - 1) + f" {ERROR} " + "y" * 100
-    assert name_cause(text, Matrix.load()).cause == "numpy-abi"
+    assert name_cause(text, Matrix.load()) == "numpy-abi"
 
 
 def _mangled(chance, logs):

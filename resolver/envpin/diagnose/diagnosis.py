@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from packaging.requirements import Requirement
 
@@ -149,26 +149,9 @@ def _other_findings(decision: Decision, matches: Sequence[Match], verdict: Verdi
             yield Finding(Cause(signature.cause), severity, message, signature.fix, signature.source)
 
 
-class NamedCause(NamedTuple):
-    cause: str
-    line: str
-    """The line that decided, without credentials."""
-    signature: str
-    message: str
-    fix: str
-
-    @property
-    def outside(self) -> bool:
-        """Whether the network, the disk or the container daemon failed, which is no evidence against a set."""
-        return self.cause in OUTSIDE_FAULTS
-
-
-def name_cause(text: str, matrix: Matrix) -> NamedCause | None:
+def name_cause(text: str, matrix: Matrix) -> str | None:
     """Return the cause of a log's first real error from the signatures alone, or None if none settles it."""
     signatures = load_signatures(matrix)
     found = scan([text], signatures)
     decision = decide(find_matches(found, signatures, StackFacts()), StackFacts(), found.unrecognised)
-    if not decision.cause or not decision.match:
-        return None
-    signature = decision.match.signature
-    return NamedCause(decision.cause, decision.match.occurrence.line, signature.id, signature.message, signature.fix)
+    return decision.cause or None

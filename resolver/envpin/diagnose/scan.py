@@ -148,9 +148,8 @@ class _Search:
 
 
 def _occurrence(number: int, text: str, offset: int, level: LogLevel) -> Occurrence:
-    return Occurrence(
-        (number, offset), level, _quote_at(text, offset), _frame_at(text, offset), _was_raised(text, offset)
-    )
+    line, frame = _quote_at(text, offset), _frame_at(text, offset)
+    return Occurrence((number, offset), level, line, frame, _was_raised(text, offset))
 
 
 def _unrecognised(

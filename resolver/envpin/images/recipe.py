@@ -76,7 +76,7 @@ class ImageRecipe:
 
     @property
     def runtime(self) -> str:
-        """The container runtime that the image must be run with: `nvidia` on a Jetson, and otherwise any."""
+        """The container runtime that the image needs: `nvidia` on a Jetson, and empty where any will do."""
         return "nvidia" if any(gpu.integrated for gpu, _ in self.target.nvidia) else ""
 
     @property

@@ -42,11 +42,10 @@ def script_variables(lock: Lock, matrix: Matrix, venv: Path) -> dict[str, dict[s
     known = filter(None, map(matrix.package, built))
     if not any("variables" in recipe for package in known for recipe in package.compiles):
         return {}
-    if not any(tool.kind == "nvcc" for tool in find_tools(Path("/"), venv, every=False)):
-        return {}
+    has_nvcc = any(tool.kind == "nvcc" for tool in find_tools(Path("/"), venv, every=False))
     target = make_target(matrix, **lock.target)
     stack = verify(lock.packages, target, matrix, own_cuda=False).stack or Stack(())
-    own = {build.name: build_script_variables(build, stack, target, matrix) for build in stack.builds}
+    own = {build.name: build_script_variables(build, stack, target, matrix) for build in stack.builds if has_nvcc}
     return {
         name: {variable: os.environ.get(variable) or value for variable, value in variables.items()}
         for name, variables in own.items()

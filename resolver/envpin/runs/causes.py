@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from envpin.compat.judge import Judge
 from envpin.diagnose.diagnosis import name_cause
+from envpin.diagnose.signatures import OUTSIDE_FAULTS
 from envpin.images.faults import outside_fault
 from envpin.images.report import CheckResult
 from envpin.matrix.store import Matrix
@@ -61,15 +62,15 @@ def machine_fault(log: str, matrix: Matrix) -> str:
 def blame(check: CheckResult, matrix: Matrix) -> Blame:
     log = f"{check.output}\n{check.detail}"
     named = name_cause(log, matrix)
-    if named and (named.outside or named.cause in _OF_THE_MACHINE):
-        return Blame(named.cause, counts=False)
+    if named and named in OUTSIDE_FAULTS | _OF_THE_MACHINE:
+        return Blame(named, counts=False)
     if machine_fault(log, matrix):
         return Blame(UNNAMED, counts=False)
     # A process that exits without a word could not write one, which is how a full disk looks from inside.
     if outside_fault(log) or (not check.output.strip() and _BARE_EXIT.fullmatch(check.detail)):
         return Blame(UNNAMED, counts=False)
-    if named and named.cause in _KNOWN - _OF_THE_CODE:
-        return Blame(named.cause, counts=not check.inconclusive)
+    if named and named in _KNOWN - _OF_THE_CODE:
+        return Blame(named, counts=not check.inconclusive)
     cause = _BY_CHECK.get(check.kind, Cause.EVIDENCE)
     excused = check.inconclusive or check.kind == "file" or cause.value in _OF_THE_MACHINE
     return Blame(cause.value, counts=not excused)
