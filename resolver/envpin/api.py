@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from envpin.host.doctor import Checkup
     from envpin.lockfile.model import Lock
     from envpin.project.model import Project
-    from envpin.project.pins import Pins
 
 STALE_AFTER_DAYS = 90
 
@@ -116,7 +115,9 @@ def check(
     machine, parsed, files = stated_target(loaded, target, flags), _parsed(pins), _paths(file)
     if not parsed and not files:
         raise InputError("nothing to check", "Give pins such as torch==2.5.1, or a file with -r.")
-    reads = [_read(path, loaded) for path in files]
+    if files:
+        from envpin.project.pins import read_pins
+    reads = [read_pins(path, loaded) for path in files]
     for read in reads:
         parsed += read.requirements
         complete |= read.complete
@@ -124,12 +125,6 @@ def check(
     limits = [read.limits for read in reads]
     verdict = solve(parsed, machine, loaded, exact=bool(files), complete=complete, limits=limits)
     return replace(verdict, findings=(*verdict.findings, *staleness(loaded)))
-
-
-def _read(path: Path, matrix: Matrix) -> Pins:
-    from envpin.project.pins import read_pins
-
-    return read_pins(path, matrix)
 
 
 def lock_project(
@@ -195,17 +190,7 @@ def lock_project(
     if locked:
         result = check_locked(project, machine, loaded, options, directory, relax=relax)
     else:
-        result = make_lock(
-            project,
-            machine,
-            loaded,
-            options,
-            directory,
-            relax=relax,
-            upgrade=fresh,
-            progress=progress,
-            no_build=no_build,
-        )
+        result = make_lock(project, machine, loaded, options, directory, relax, fresh, progress, no_build)
     resolution = replace(result.resolution, findings=(*result.resolution.findings, *staleness(loaded)))
     return ProjectLock(project, directory, resolution, result.lock, result.files)
 

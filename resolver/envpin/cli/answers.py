@@ -34,26 +34,23 @@ def _print_assumed(assumed: Sequence[str]) -> None:
 
 
 def _print_alternatives(title: str, alternatives: Sequence[Alternative]) -> None:
-    def packages(alternative: Alternative) -> str:
+    def row(alternative: Alternative) -> list[str]:
         first, *others = alternative.stack.builds or ("nothing",)
         asked = (build for build in others if isinstance(build, Build) and build.name in alternative.stack.requested)
-        return ", ".join(map(str, (first, *asked)))
+        facts = (alternative.stack.cuda or "", alternative.python, alternative.evidence)
+        return [alternative.change, ", ".join(map(str, (first, *asked))), *map(str, facts)]
 
     if alternatives:
         say()
-        rows = (
-            [it.change, packages(it), str(it.stack.cuda or ""), str(it.python), str(it.evidence)] for it in alternatives
-        )
-        print_table([title, "Set", "CUDA", "Python", "Evidence"], rows)
+        print_table([title, "Set", "CUDA", "Python", "Evidence"], map(row, alternatives))
 
 
 def print_resolution(resolution: Resolution, *, install: bool = True) -> None:
     stack = resolution.stack
     say(f"{'Best set' if stack else 'No set'} for {_machine(resolution.target)}", "bold" if stack else "bold red")
     if stack:
-        print_table(
-            ["Package", "Version", "Build", "From", "Evidence"], (_row(b, resolution.evidence) for b in stack.builds)
-        )
+        rows = [_row(build, resolution.evidence) for build in stack.builds]
+        print_table(["Package", "Version", "Build", "From", "Evidence"], rows)
         say(f"Evidence: {resolution.evidence} ({_MEANING[resolution.evidence]})")
         if resolution.min_driver:
             say(f"Needs driver {resolution.min_driver} or later" + (f" (CUDA {stack.cuda})" if stack.cuda else ""))

@@ -47,11 +47,7 @@ def progress(text: str) -> None:
 def lock_keywords(args: Namespace) -> dict[str, Any]:
     """Return the flags that say which lock is wanted, as keywords of the API."""
     own = ("out", "extra", "group", "profile", "relax", "upgrade", "upgrade_package", "locked")
-    return {
-        **{name: getattr(args, name) for name in own},
-        **options.target_keywords(args),
-        **options.choice_keywords(args),
-    }
+    return {name: getattr(args, name) for name in own} | options.target_keywords(args) | options.choice_keywords(args)
 
 
 def run_lock(args: Namespace, **keywords: Any) -> api.ProjectLock:

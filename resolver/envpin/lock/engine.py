@@ -29,7 +29,6 @@ from envpin.project.inputs import Inputs
 from envpin.project.links import parse_link
 from envpin.project.model import Dependency, Project
 from envpin.solve.options import Options
-from envpin.solve.order import members
 from envpin.util.errors import OutsideError
 from envpin.uv.process import Progress, Uv, scratch
 
@@ -40,7 +39,6 @@ def make_lock(
     matrix: Matrix,
     options: Options,
     out_dir: Path | None,
-    *,
     relax: bool = False,
     upgrade: bool | Collection[str] = False,
     progress: Progress | None = None,
@@ -127,9 +125,8 @@ class _Locker:
         return LockResult(replace(resolution, findings=(*resolution.findings, *self._left_out())))
 
     def _request(self) -> LockRequest:
-        return LockRequest.from_project(
-            self.project, self.inputs, self.target, self.chooser.sources.matrix, self.options
-        )
+        matrix = self.chooser.sources.matrix
+        return LockRequest.from_project(self.project, self.inputs, self.target, matrix, self.options)
 
     def _check_python(self) -> Resolution | None:
         errors = tuple(check_project(self.project.requires_python, self.given))
@@ -168,7 +165,7 @@ class _Locker:
         """Return the old lock's Python, then those with wheels of the most pins. The solver knows GPU packages'."""
         if request.target.python or request.python:
             return []
-        gpu = {wanted.name for wanted in request.covered() if members(wanted.name, request.matrix)[0].kind != "plain"}
+        gpu = {wanted.name for wanted in request.covered() if not request.is_plain(wanted.name)}
         others = [wanted for wanted in request.requirements if wanted.name not in gpu]
         tiers = python_tiers(request.options.pythons, others, listing)
         if self.old and self.old.request.get("as-of", "") == listing.as_of:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envpin.lock.request import LockRequest
+from envpin.lock.request import LockRequest, with_ranges
 from envpin.lock.uv_resolver import UvRequest, UvResolver, UvResult
 from envpin.lockfile.model import Change
-from envpin.project.model import with_specifier
 from envpin.solve.order import members
 from envpin.solve.smallest_change import ChangeSearch
 from envpin.uv.errors import UvFailure
@@ -45,10 +45,8 @@ def _search() -> ChangeSearch:
 
 def _movable(request: LockRequest) -> list[str]:
     """Return the names whose pins may move, those most worth keeping first."""
-    names = {
-        requirement.name for requirement in (*request.covered(), *request.constraints) if requirement.specifier
-    } & request.matrix.names
-    ranked = _ranked(names, request)
+    ranged = {wanted.name for wanted in (*request.covered(), *request.constraints) if wanted.specifier}
+    ranked = _ranked(ranged & request.matrix.names, request)
     return [*ranked, "python"] if request.python and not request.target.python else ranked
 
 
@@ -77,16 +75,9 @@ def _move(request: LockRequest, names: Sequence[str]) -> tuple[LockRequest, list
 
 def _reason(request: LockRequest, name: str) -> str:
     """Return why a pin could not stay, told with as few of the others as will show it."""
-    groups = [
-        {name},
-        *({name, other} for other in _ranked({requirement.name for requirement in request.covered()}, request)),
-    ]
-    parts = (
-        replace(
-            request, requirements=[requirement for requirement in request.requirements if requirement.name in group]
-        )
-        for group in groups
-    )
+    groups = [{name, other} for other in (name, *_ranked({wanted.name for wanted in request.covered()}, request))]
+    subsets = ([wanted for wanted in request.requirements if wanted.name in group] for group in groups)
+    parts = (replace(request, requirements=subset) for subset in subsets)
     findings = next((part for part in parts if not part.is_possible()), request).resolve().findings
     own = (finding for finding in findings if name in finding.packages)
     return next(own, findings[0]).message if findings else "it does not fit the other changes"
@@ -117,18 +108,16 @@ def _first_day(request: LockRequest, after: date) -> date:
     return days[min(place, len(days) - 1)]
 
 
+@dataclass(frozen=True)
 class UvRelaxer:
     """`--relax` for the pins of packages that uv chooses."""
 
-    def __init__(
-        self,
-        uv_resolver: UvResolver,
-        uv_request: UvRequest,
-        ranges: dict[str, SpecifierSet],
-        bounds: Sequence[Requirement],
-    ):
-        """`ranges` holds the project's range for each package that may move. `bounds` hold even for those that do."""
-        self.uv_resolver, self.uv_request, self.ranges, self.bounds = uv_resolver, uv_request, ranges, bounds
+    uv: UvResolver
+    request: UvRequest
+    ranges: dict[str, SpecifierSet]
+    """The project's range for each package that may move."""
+    bounds: Sequence[Requirement]
+    """What holds even for the packages that move."""
 
     def changes(self, failure: UvFailure) -> list[Change] | UvFailure:
         """Free the pins that each conflict names, put back all that can go back, then move the rest the least."""
@@ -163,33 +152,19 @@ class UvRelaxer:
             if name in result
         ]
 
-    def _compile(self, ranges: dict[str, str], **changes: object) -> UvResult | UvFailure:
-        uv_request = self.uv_request
-        changed = replace(
-            uv_request,
-            requirements=[
-                with_specifier(requirement, "") if requirement.name in ranges else requirement
-                for requirement in uv_request.requirements
-            ],
-            constraints=[
-                *(requirement for requirement in uv_request.constraints if requirement.name not in ranges),
-                *self.bounds,
-                *(Requirement(name + text) for name, text in ranges.items()),
-            ],
-        )
-        return self.uv_resolver.compile(replace(changed, **changes))  # type: ignore[arg-type]
+    def _compile(self, ranges: dict[str, str], **changes: Any) -> UvResult | UvFailure:
+        requirements = with_ranges(self.request.requirements, dict.fromkeys(ranges, ""))
+        kept = [limit for limit in self.request.constraints if limit.name not in ranges]
+        constraints = [*kept, *self.bounds, *(Requirement(name + text) for name, text in ranges.items())]
+        return self.uv.compile(replace(self.request, requirements=requirements, constraints=constraints, **changes))
 
     def _nearest(self, names: Collection[str], found: UvResult) -> UvResult:
         """Move each package to the lowest release above its old range, or else the highest below it."""
         ranges = dict.fromkeys(names, "")
         for name in (name for name in names if name in found):
             edge = max(Version(clause.version.removesuffix(".*")) for clause in self.ranges[name]).public
-            others = {
-                package.name: package.version for package in found.values() if package.name != name and package.version
-            }
-            binary = (
-                [*self.uv_request.only_binary, name] if found[name].kind == "wheel" else self.uv_request.only_binary
-            )
+            others = {other: package.version for other, package in found.items() if other != name and package.version}
+            binary = [*self.request.only_binary, name] if found[name].kind == "wheel" else self.request.only_binary
             for operator in (">=", "<=") if Version(found[name].version) >= Version(edge) else ("<=",):
                 lowest = operator == ">="
                 tried = {**ranges, name: operator + edge}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -44,16 +44,13 @@ class LockRequest:
     def from_project(
         cls, project: Project, inputs: Inputs, target: Target, matrix: Matrix, options: Options
     ) -> LockRequest:
-        allowed = (
-            [target.python] if target.python else _allowed_pythons(project, inputs, options.pythons or matrix.pythons)
-        )
+        allowed = [target.python] if target.python else _allowed_pythons(project, inputs, options, matrix)
         own = PartialVersion.parse(project.python).first(2) if project.python and not target.python else None
-        overrides = {override.name: override.requirement.specifier for override in project.overrides}
-        requirements = [
-            with_specifier(requirement, overrides.get(requirement.name, requirement.specifier))
-            for requirement in _applicable(inputs.dependencies, target, allowed)
-            if requirement.name not in project.excludes
-        ]
+        overrides = {override.name: str(override.requirement.specifier) for override in project.overrides}
+        listed = _applicable(
+            [need for need in inputs.dependencies if need.name not in project.excludes], target, allowed
+        )
+        requirements = with_ranges(listed, overrides)
         wheels = [Dependency(pin) for pin in map(link_requirement, inputs.links) if pin and exact_version(pin)]
         requirements += [wheel for wheel in _applicable(wheels, target, allowed) if wheel.name in matrix.names]
         return cls(
@@ -72,17 +69,8 @@ class LockRequest:
         """Return the request with another range for a package, or another Python. An empty range frees it."""
         if name == "python":
             return replace(self, python=PartialVersion.parse(specifier[2:]) if specifier else None)
-        return replace(
-            self,
-            requirements=[
-                with_specifier(requirement, specifier) if requirement.name == name else requirement
-                for requirement in self.requirements
-            ],
-            constraints=[
-                with_specifier(requirement, specifier) if requirement.name == name else requirement
-                for requirement in self.constraints
-            ],
-        )
+        requirements = with_ranges(self.requirements, {name: specifier})
+        return replace(self, requirements=requirements, constraints=with_ranges(self.constraints, {name: specifier}))
 
     def range_of(self, name: str) -> SpecifierSet:
         if name == "python":
@@ -92,48 +80,39 @@ class LockRequest:
 
     def covered(self) -> list[Requirement]:
         """Return the requirements that the matrix has releases for. uv finds the rest."""
-        return [
-            requirement
-            for requirement in self.requirements
-            if requirement.name in self.matrix.names and self._is_covered(requirement)
-        ]
+        return list(filter(self._is_covered, self.requirements))
 
     def _is_covered(self, requirement: Requirement) -> bool:
+        if requirement.name not in self.matrix.names:
+            return False
         packages, pin = members(requirement.name, self.matrix), exact_version(requirement)
         if all(package.kind == "plain" for package in packages):
             return True
         if pin and "+" in pin:
             release = Version(Version(pin).public)
             builds = [build for package in packages for build in package.builds_of(release)]
-            return any(
-                self.matrix.makers.tagging(requirement.name) or build.version == Version(pin) for build in builds
-            )
+            is_tagged = bool(self.matrix.makers.tagging(requirement.name))
+            return any(is_tagged or build.version == Version(pin) for build in builds)
         ranges = [requirement.specifier, *(limit.specifier for limit in self.learned if limit.name == requirement.name)]
         releases = [release for package in packages for release in package.versions]
         return all(any(span.contains(release, prereleases=True) for release in releases) for span in ranges)
 
     def _request(self, requirements: Sequence[Requirement]) -> Request:
         # The matrix's rules can name packages that it does not list, such as an old pandas against NumPy 2.
-        limits = (
-            *self.constraints,
-            *self.learned,
-            *(requirement for requirement in self.requirements if requirement.name not in self.matrix.names),
-        )
-        options = replace(self.options, constraints=(*self.options.constraints, *limits))
-        return Request(
-            requirements, replace(self.target, python=self.target.python or self.python), self.matrix, options
-        )
+        unlisted = [requirement for requirement in self.requirements if requirement.name not in self.matrix.names]
+        limits = (*self.options.constraints, *self.constraints, *self.learned, *unlisted)
+        target = replace(self.target, python=self.target.python or self.python)
+        return Request(requirements, target, self.matrix, replace(self.options, constraints=limits))
+
+    def is_plain(self, name: str) -> bool:
+        return members(name, self.matrix)[0].kind == "plain"
 
     def is_possible(self) -> bool:
         """Return whether some stack fits. Plain packages with no range are taken to have a release that does."""
         covered = self.covered()
         ranged = {requirement.name for requirement in (*covered, *self.constraints) if requirement.specifier}
         ranged.update(limit.name for limit in (*self.options.constraints, *self.learned) if is_capped(limit))
-        binding = [
-            requirement
-            for requirement in covered
-            if requirement.name in ranged or members(requirement.name, self.matrix)[0].kind != "plain"
-        ]
+        binding = [wanted for wanted in covered if wanted.name in ranged or not self.is_plain(wanted.name)]
         return self._request(binding).any_stack() is not None
 
     def resolve(self, *, explain: bool = False) -> Resolution:
@@ -141,7 +120,13 @@ class LockRequest:
         return resolve(request.requirements, request.target, self.matrix, replace(request.options, explain=explain))
 
 
-def _allowed_pythons(project: Project, inputs: Inputs, offered: Sequence[PartialVersion]) -> list[PartialVersion]:
+def with_ranges(requirements: Iterable[Requirement], ranges: Mapping[str, str]) -> list[Requirement]:
+    """Return the requirements, with another range for each package in `ranges`."""
+    return [with_specifier(wanted, ranges[wanted.name]) if wanted.name in ranges else wanted for wanted in requirements]
+
+
+def _allowed_pythons(project: Project, inputs: Inputs, options: Options, matrix: Matrix) -> list[PartialVersion]:
+    offered = options.pythons or matrix.pythons
     allowed = [python for python in offered if python_fits(project.requires_python, python, any_patch=True)]
     if not allowed:
         raise InputError(f"no Python that envpin knows is {project.requires_python}", "Correct requires-python.")
@@ -149,7 +134,7 @@ def _allowed_pythons(project: Project, inputs: Inputs, offered: Sequence[Partial
 
 
 def _wheels_serve(links: Sequence[Link], python: PartialVersion) -> bool:
-    """A wheel that is named by its URL settles the Python, unless a marker picks among several."""
+    """Tell whether the wheels that are named by URL serve a Python. Those with markers may pick among several."""
     names = [link.location.rpartition("/")[2] for link in links if not link.marker]
     return all(f"-cp3{python.parts[1]}-" in name for name in names if "-cp3" in name and "-abi3-" not in name)
 
@@ -168,37 +153,24 @@ def _applicable(
 
 def drop_conda_only(inputs: Inputs, listing: Listing, relax: bool) -> None:
     """Leave out the conda packages and releases that PyPI lacks, except a pin that `--relax` can move."""
-    listed = [
-        dependency
-        for dependency in inputs.dependencies
-        if dependency.conda and dependency.name not in listing.sources.matrix.names
-    ]
-    for dependency, offer in zip(
-        listed, replace(listing, as_of="").offers([dependency.requirement for dependency in listed]), strict=True
-    ):
+    listed = [need for need in inputs.dependencies if need.conda and need.name not in listing.sources.matrix.names]
+    offers = replace(listing, as_of="").offers([need.requirement for need in listed])
+    for need, offer in zip(listed, offers, strict=True):
         if not (offer.released or (offer.known and relax)):
-            inputs.dependencies.remove(dependency)
-            what = (
-                f"{dependency.requirement}, a conda release" if offer.known else f"{dependency.name}, a conda package"
-            )
-            inputs.left_out.append(f"{dependency.origin}: {what} that PyPI lacks")
+            inputs.dependencies.remove(need)
+            what = f"{need.requirement}, a conda release" if offer.known else f"{need.name}, a conda package"
+            inputs.left_out.append(f"{need.origin}: {what} that PyPI lacks")
 
 
 def drop_foreign_tags(request: LockRequest, listing: Listing) -> tuple[LockRequest, list[Change]]:
     """Move each pin such as `2.1.0+pt113cu117` that no index in reach has to PyPI's 2.1.0."""
-    tagged = [requirement for requirement in request.requirements if "+" in (exact_version(requirement) or "")]
-    tagged = [requirement for requirement in tagged if not request.matrix.makers.tagging(requirement.name)]
-    tagged = [
-        requirement for requirement in tagged if requirement not in request.covered() and not listing.sources.others
-    ]
     changes = []
-    for requirement, offer in zip(tagged, listing.offers(tagged), strict=True):
-        if not offer.released:
-            public = f"=={(exact_version(requirement) or '').partition('+')[0]}"
-            changes.append(
-                Change(requirement.name, str(requirement.specifier), public, "no index in reach has that build")
-            )
-            request = request.with_range(requirement.name, public)
+    for pin in () if listing.sources.others else request.requirements:
+        release, _, tag = (exact_version(pin) or "").partition("+")
+        is_foreign = tag and not request.matrix.makers.tagging(pin.name) and pin not in request.covered()
+        if is_foreign and not listing.offer(pin).released:
+            changes.append(Change(pin.name, str(pin.specifier), f"=={release}", "no index in reach has that build"))
+            request = request.with_range(pin.name, f"=={release}")
     return request, changes
 
 

@@ -166,12 +166,9 @@ class UvResolver:
             return None
         self._say(redact(f"Running the build script of {line}, to learn its requirements (--no-build forbids it)"))
         requirements = [Requirement(f"{name}==={version}")] if version else []
-        alone = replace(
-            request, requirements=requirements, links=[] if version else [line], constraints=(), only_binary=()
-        )
-        output = self._run(
-            replace(alone, routes={name: request.routes[name]} if name in request.routes else {}), build=name
-        )
+        routes = {name: request.routes[name]} if name in request.routes else {}
+        alone = replace(request, requirements=requirements, links=[] if version else [line], routes=routes)
+        output = self._run(replace(alone, constraints=(), only_binary=()), build=name)
         if not output.ok and failed_build(output.error).name == name and not is_conflict(output.error):
             return output
         self._built.add(line)
@@ -245,13 +242,10 @@ class UvResolver:
         """Note the index of each package. Only uv's other output format tells which of several it used."""
         origins = dict(request.routes)
         if self.sources.others:
-            named = [
-                package for package in packages.values() if package.version and package.files and not package.direct
-            ]
-            pins = [Requirement(f"{package.name}==={package.version}") for package in named]
-            output = self._run(
-                replace(request, requirements=pins, links=(), constraints=(), lowest=False), annotate=True
-            )
+            indexed = [package for package in packages.values() if package.files and not package.direct]
+            pins = [Requirement(f"{package.name}==={package.version}") for package in indexed if package.version]
+            pinned = replace(request, requirements=pins, links=(), constraints=(), lowest=False)
+            output = self._run(pinned, annotate=True)
             raise_if_outside(output)
             origins = {**dict(re.findall(r"(?m)^([\w.-]+)==.*\n\s+# from (\S+)", output.text)), **origins}
         # uv's output has been redacted.
@@ -282,30 +276,21 @@ class UvResolver:
         uv.write("pyproject.toml", _pyproject(request, indexes))
         arguments = ["pip", "compile", "pyproject.toml", "--no-header", *self._cache]
         if build is not None:
-            arguments += [
-                "--python",
-                python,
-                *(["--only-binary=:all:", f"--no-binary={build}"] if build else ["--no-deps"]),
-            ]
+            arguments += ["--python", python]
+            arguments += ["--only-binary=:all:", f"--no-binary={build}"] if build else ["--no-deps"]
         else:
             arguments += ["--python", python] if self._builds_freely else build_scripts.without_builds(uv, python)
             arguments += [f"--only-binary={name}" for name in (*request.only_binary, *self.project.only_binary)]
             arguments += [f"--no-binary={name}" for name in self.project.no_binary]
-        arguments += [
-            "--python-version",
-            str(request.python),
-            "--python-platform",
-            uv_platform(self.listing.platform, request.glibc),
-        ]
+        platform = uv_platform(self.listing.platform, request.glibc)
+        arguments += ["--python-version", str(request.python), "--python-platform", platform]
         if request.links:
             arguments.append(uv.write("links.in", "\n".join(request.links)))
         if annotate:
             arguments += ["--no-deps", "--no-annotate", "--emit-index-annotation"]
         else:
-            arguments += ["--quiet"] * (not self.listing.as_of) + [
-                "--output-file",
-                uv.write("pylock.toml", _preferred(request)),
-            ]
+            arguments += ["--output-file", uv.write("pylock.toml", _preferred(request))]
+            arguments += [] if self.listing.as_of else ["--quiet"]  # With a date, uv's warnings matter.
         lists = {
             "--constraints": request.constraints,
             "--overrides": [] if annotate else [override.requirement for override in self.project.overrides],
@@ -342,9 +327,8 @@ class UvResolver:
         ]
         # uv keeps what a build script said only while it keeps the archive, and many mirrors send no cache headers.
         kept = {"cache-control": {"files": "max-age=600"}}
-        return [
-            {**index, **kept} for index in (*routed, *others, *map(index_entry, filter(None, [self.sources.default])))
-        ]
+        default = [index_entry(self.sources.default)] if self.sources.default else []
+        return [{**index, **kept} for index in (*routed, *others, *default)]
 
     def _config(self, request: UvRequest, indexes: list[dict[str, object]]) -> dict[str, object]:
         sources = self.sources

@@ -1,4 +1,4 @@
-"""Run uv with settings that envpin has chosen, and none that it would pick up by itself."""
+"""Run uv with settings that envpin has chosen, and end it if it waits on a stalled server."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
-from envpin.index.faults import WRONG_FILE, reason
+from envpin.index.faults import SLOW_SERVER, WRONG_FILE, reason
 from envpin.index.settings import IndexSettings
 from envpin.index.urls import without_credentials
 from envpin.util import toml_text
 from envpin.util.errors import OutsideError
 from envpin.util.process import running
 from envpin.util.redact import redact
-from envpin.uv.watchdog import watched
 
 Progress = Callable[[str], None]
 _DROPPED = re.compile(
@@ -94,7 +94,7 @@ class Uv:
                 encoding="utf-8",
                 errors="replace",
             ) as process,
-            watched(process, 2 * self.settings.timeout),
+            _watched(process, 2 * self.settings.timeout),
         ):
             if meanwhile:
                 meanwhile()
@@ -111,9 +111,9 @@ def scratch(settings: IndexSettings) -> Iterator[Uv]:
         yield Uv(settings, Path(folder))
 
 
-def raise_if_outside(outcome: UvOutput) -> None:
+def raise_if_outside(output: UvOutput) -> None:
     """Tell a fault of the network or the disk from a fault of the requirements."""
-    text = outcome.error
+    text = output.error
     if "No space left on device" in text or "Disk quota exceeded" in text:
         raise OutsideError("the disk is full", "Free some space (`uv cache prune` may help) and run again.")
     own, _, build_output = re.split(r"(\[stdout\]|\[stderr\]|\Z)", text, maxsplit=1)
@@ -143,3 +143,62 @@ def _download_host(output: str) -> str | None:
     )
     anywhere = re.search(r"https?://([\w.-]+)", output)
     return match[1] if (match := near or anywhere) else "another host"
+
+
+_LOOKS = 10
+# Less work than this in all those looks is no progress. uv writes a download to its cache a megabyte at a time.
+_CPU_SECONDS, _WRITTEN_BYTES = 0.05, 16 << 10
+
+
+@contextmanager
+def _watched(process: subprocess.Popen[Any], seconds: float) -> Iterator[None]:
+    """Kill uv and raise OutsideError if, for `seconds`, it holds a connection and does next to nothing."""
+    done, peers = threading.Event(), set[str]()
+
+    def watch() -> None:
+        if not done.wait(seconds / _LOOKS):
+            peers.update(_stalled_peers(process.pid, seconds / _LOOKS, done))
+        if peers:
+            process.kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+    if peers:
+        why = f"it timed out, with next to nothing in {seconds:g} seconds"
+        raise OutsideError(f"uv cannot fetch from {', '.join(sorted(peers))}: {why}", SLOW_SERVER)
+
+
+def _stalled_peers(pid: int, interval: float, done: threading.Event) -> set[str]:
+    """Return the addresses that uv is connected to once it has stalled, or none once it is done."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        uv = psutil.Process(pid)
+        idle, before = 0, (0.0, 0)
+        while not done.wait(interval):
+            counters = uv.io_counters() if hasattr(uv, "io_counters") else None  # macOS has none.
+            now = sum(uv.cpu_times()[:2]), getattr(counters, "write_chars", getattr(counters, "write_bytes", 0))
+            peers = {f"{link.raddr[0]}:{link.raddr[1]}" for link in uv.net_connections("tcp") if link.raddr}
+            busy = now[0] - before[0] > _CPU_SECONDS or now[1] - before[1] > _WRITTEN_BYTES
+            if busy or not peers or uv.children() or _waits_for_a_lock(uv):
+                idle, before = 0, now
+            elif (idle := idle + 1) == _LOOKS - 2:
+                return peers
+    return set()
+
+
+def _waits_for_a_lock(uv: Any) -> bool:
+    """Tell whether uv has a lock file open that another uv has too, which may be fetching or building the same file."""
+    import psutil
+
+    # Every uv shares the cache's own `.lock`, which has no suffix.
+    own = {file.path for file in uv.open_files() if PurePath(file.path).suffix == ".lock"}
+    for other in psutil.process_iter(["name"]) if own else ():
+        with suppress(psutil.Error):
+            is_uv = other.pid != uv.pid and other.info["name"] in ("uv", "uv.exe")
+            if is_uv and own & {file.path for file in other.open_files()}:
+                return True
+    return False
