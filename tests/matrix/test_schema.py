@@ -15,8 +15,8 @@ from envpin.matrix.gpus import all_gpus
 from envpin.matrix.lint import lint
 from envpin.matrix.schema import SCHEMAS, faults
 from envpin.matrix.store import Matrix
-from envpin.runs.causes import machine_fault
 from envpin.runs.learned import retries
+from envpin.runs.outcomes import machine_fault
 from envpin.util import toml_text
 from envpin.util.errors import InputError
 from envpin.util.files import read_toml

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from envpin.matrix.store import Matrix
 from envpin.model.evidence import Record
-from envpin.runs import bisect_env, clock
+from envpin.runs import clock
 from envpin.runs.bisect import Bisection
 from envpin.runs.learned import bounds_in
 from envpin.util.errors import EnvpinError
@@ -89,7 +89,7 @@ def bounded(loop, monkeypatch):
     """torch 2.5.1 has learned to avoid NumPy from 2.1.0, having failed with 2.2.1."""
     failed = {**SET, "numpy": "2.2.1"}
     fault = Fault(failed, lambda versions: versions["numpy"] < Version("2.1"), NUMPYS)
-    monkeypatch.setattr(bisect_env, "open_bisect_env", lambda failure, matrix: nullcontext(fault))
+    monkeypatch.setattr("envpin.runs.bisect.open_bisect_env", lambda failure, matrix: nullcontext(fault))
     loop.record(result({**SET, "numpy": "1.26.4"}))
     loop.fail_twice(failed, fail=FAULT)
     with monkeypatch.context() as patch:

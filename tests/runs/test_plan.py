@@ -9,7 +9,7 @@ import pytest
 
 from envpin.model.cell import Cell, Pin
 from envpin.runs import clock
-from envpin.runs.coverage import Combination, Coverage
+from envpin.runs.plan import Combination, Coverage
 from envpin.runs.runners import image_tag
 from envpin.util.errors import InputError
 from runs.made import A100, SET, check, result

@@ -121,6 +121,15 @@ def test_outside_trouble_is_retried_and_leaves_no_result(run, loop):
     assert (outcome.status, len(outcome.files)) == ("passed", 1)
 
 
+def test_a_cell_that_could_not_be_run_keeps_the_message_apart_from_the_hint(loop, run, monkeypatch):
+    fault = OutsideError("cannot install the wheels: no solution\n  torch is gone", "Check the index.")
+    monkeypatch.setattr(execute, "_PAUSES", ())
+    monkeypatch.setitem(runners.RUNNER_TYPES, "docker", lambda *_: Scripted(fault))
+    outcome = loop.cli("matrix", "run", CELL.id, "--json")
+    assert (outcome.code, outcome.json["error"]["hint"]) == (3, fault.hint)
+    assert outcome.json["error"]["message"].endswith(fault.message)
+
+
 def test_it_resumes_where_it_was_stopped(run, loop):
     with pytest.raises(KeyboardInterrupt):
         run(Scripted(CRASH, KeyboardInterrupt()))

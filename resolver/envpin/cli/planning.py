@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import TYPE_CHECKING
 
 from envpin.cli.options import add_common_flags
 from envpin.matrix.cells import load_settings
 from envpin.matrix.store import Matrix
-
-if TYPE_CHECKING:
-    from envpin.runs.plan import PlannedCell
+from envpin.runs import clock
+from envpin.runs.plan import PlannedCell, Planner, shard
 
 DEFAULT_BUDGET = 20
 
@@ -40,8 +38,5 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def plan_from(args: argparse.Namespace, matrix: Matrix) -> list[PlannedCell]:
-    from envpin.runs import clock
-    from envpin.runs.plan import Planner, shard
-
     planner = Planner(matrix, load_settings(matrix, args.gpu), clock.now(), pypi_only=args.pypi_only)
     return shard(planner.plan(args.budget), *args.shard)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -23,24 +23,16 @@ class AnswerKey(NamedTuple):
     pypi_only: bool
 
 
+@dataclass
 class AnswerCache:
-    """The answers to one request.
+    """The answers to one request. One that had more builds to choose from is reused wherever it still fits."""
 
-    One that was found with more builds to choose from is reused wherever it still fits.
-    """
-
-    def __init__(
-        self,
-        request: Sequence[Requirement],
-        python: PartialVersion | None,
-        platform: str,
-        matrix: Matrix,
-        torch_alone: AnswerCache | None = None,
-    ) -> None:
-        self._torch_alone = torch_alone
-        self._request, self._matrix = request, matrix
-        self._machine = Target(python=python, platform=platform)
-        self._known: dict[AnswerKey, Resolution] = {}
+    request: Sequence[Requirement]
+    python: PartialVersion | None
+    platform: str
+    matrix: Matrix
+    torch_alone: AnswerCache | None = None
+    _known: dict[AnswerKey, Resolution] = field(default_factory=dict)
 
     def to(self, question: AnswerKey) -> Resolution:
         if question not in self._known:
@@ -48,18 +40,19 @@ class AnswerCache:
         return self._known[question]
 
     def _target(self, question: AnswerKey) -> Target:
-        return replace(self._machine, gpus=(question.gpu,) if question.gpu else (), driver=question.driver)
+        gpus = (question.gpu,) if question.gpu else ()
+        return Target(gpus, driver=question.driver, python=self.python, platform=self.platform)
 
     def _searched(self, question: AnswerKey) -> Resolution:
         """Return only the stack: a plan has no use for the findings and commands of a whole `resolve`."""
         target, ceiling = self._target(question), self._ceiling(question)
         options = Options(pypi_only=question.pypi_only, prefer="newest", constraints=ceiling)
-        found = Request(self._request, target, self._matrix, options).answer()
+        found = Request(self.request, target, self.matrix, options).answer()
         return Resolution(found.stack, found.target) if found else Resolution(None, target)
 
     def _ceiling(self, question: AnswerKey) -> tuple[Requirement, ...]:
         """Return a cap on torch. No request gets a newer one than torch alone does, so those need no judging."""
-        alone = self._torch_alone.to(question).stack if self._torch_alone else None
+        alone = self.torch_alone.to(question).stack if self.torch_alone else None
         torch = alone.get(TORCH) if alone else None
         return (parse_stored(f"{TORCH}<={torch.version.public}"),) if torch else ()
 
@@ -70,7 +63,7 @@ class AnswerCache:
             if question.pypi_only and any(build.index != PYPI for build in answer.stack.builds):
                 continue
             target = replace(self._target(question), python=answer.target.python)
-            if serves(answer.stack, target, self._matrix):
+            if serves(answer.stack, target, self.matrix):
                 return Resolution(answer.stack, target)
         return None
 
@@ -89,10 +82,7 @@ class AnswerCache:
             yield from filter(None, (self._known.get(question._replace(gpu=other)) for other in alike))
 
     def _chooses_as_widely(self, other: Gpu, gpu: Gpu, pypi_only: bool) -> bool:
-        """Tell whether `other` can use every build that `gpu` can.
-
-        It can if it is older and gets the same newest answer.
-        """
+        """Tell whether `other` can use every build that `gpu` can: it is older, and gets the same newest answer."""
         answers = (self._known.get(AnswerKey(asked, None, pypi_only)) for asked in (other, gpu))
         stacks = {answer.stack if answer else None for answer in answers}
         return bool(other.sm and gpu.sm and other.sm < gpu.sm) and len(stacks) == 1 and None not in stacks

@@ -3,35 +3,109 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
 
+from packaging.tags import compatible_tags, cpython_tags
 from packaging.version import Version
 
+from envpin.host import interpreters
+from envpin.images.smoke import SmokeOptions, smoke_venv
+from envpin.index.settings import read_settings
+from envpin.lock.sources import gather
 from envpin.lockfile.store import read_lock
 from envpin.matrix.evidence import REPEATS, all_records, open_failures
 from envpin.matrix.store import Matrix
+from envpin.model import PartialVersion
 from envpin.model.evidence import ANY_ARCH, Record, split_key
 from envpin.model.spans import parse_version
-from envpin.runs import bisect_env, clock
+from envpin.project.model import Project
+from envpin.runs import clock
 from envpin.runs.learned import VERDICTS, BisectResult, bounds_in, rule_for, write_rule
-from envpin.runs.outcomes import Inconclusive
+from envpin.runs.outcomes import Inconclusive, blame
 from envpin.runs.record import add_records, records_in, writing
-from envpin.runs.result import INSTALL
-from envpin.util.errors import EnvpinError, InputError
+from envpin.runs.result import INSTALL, parse_result
+from envpin.runs.scratch import scratch
+from envpin.util.errors import EnvpinError, InputError, OutsideError
+from envpin.uv import process
 
 
-class Prober(Protocol):
-    def passes(self, changes: Mapping[str, str]) -> bool | None: ...
+class BisectEnv:
+    """A virtual environment with a failed set, in which versions are swapped and the failed check is run again."""
 
-    def releases(self, name: str) -> list[Version]: ...
+    def __init__(self, failure: Record, matrix: Matrix, uv: process.Uv, venv: Path) -> None:
+        self._failure, self._matrix, self._uv, self._venv = failure, matrix, uv, venv
+        self._pins = dict(map(split_key, failure.packages))
+        self._sources = gather(Project(), uv.settings, matrix)
+
+    def passes(self, changes: Mapping[str, str]) -> bool | None:
+        """Tell whether the check passes with `changes`. `None` if they do not install, or it fails in another way."""
+        restored = self._pip("sync", self._pins)
+        if not restored.ok:
+            raise EnvpinError(f"cannot install the failed set from an index: {restored.error}", "Bisect it by hand.")
+        if changes and not self._pip("install", changes).ok:
+            return None
+        failure = self._failure
+        options = SmokeOptions([arch for arch in failure.archs if arch != ANY_ARCH], only=failure.failed[:1])
+        try:
+            (check,) = (result := parse_result(smoke_venv(self._venv, options).to_json())).checks
+        except InputError:
+            return None  # These versions have no such check.
+        if failure.gpu and failure.archs[0] not in (device.arch for device in result.devices):
+            raise InputError(f"that run failed on a {failure.gpu}, and none is here", "Bisect on such a machine.")
+        if failure.nvcc not in ("", result.nvcc):
+            raise InputError(f"that run failed beside nvcc {failure.nvcc}", "Set CUDA_HOME to that toolkit.")
+        if check.status != "failed":
+            return check.status == "passed" or None
+        cause, counts = blame(check, self._matrix)
+        return False if counts and cause == failure.cause else None
+
+    def releases(self, name: str) -> list[Version]:
+        """Return the releases on the index with a wheel for this Python and platform, oldest first."""
+        files = self._sources.files(name)
+        if files is None:
+            raise OutsideError(f"the index did not list the releases of {name}", "Check the network and run again.")
+        python = PartialVersion.parse(self._failure.python)
+        usable = {*cpython_tags(python.parts[:2]), *compatible_tags(python.parts[:2])}
+        wheels = (file for file in files if file.wheel and file.wheel.tags & usable and file.allows(python))
+        return sorted({file.version for file in wheels if not (file.yanked or file.version.is_prerelease)})
+
+    def _pip(self, verb: str, pins: Mapping[str, str]) -> process.UvOutput:
+        lines = "".join(f"{name}=={version}\n" for name, version in pins.items())
+        file = self._uv.write("pins.txt", lines)
+        arguments = ["pip", verb, "--python", str(self._venv), *([file] if verb == "sync" else ["-r", file])]
+        self._sources.require_answers(pins, lambda index, name: False)
+        arguments += self._uv.private_cache if self._sources.hold_tokens else []
+        outcome = self._uv.run(arguments, self._indexes(pins))
+        if not outcome.ok:
+            process.raise_if_outside(outcome)
+        return outcome
+
+    def _indexes(self, pins: Mapping[str, str]) -> dict[str, object]:
+        default = {"index-url": self._sources.default.url} if self._sources.default else {}
+        urls = (self._sources.tagged_url(name, version.partition("+")[2]) for name, version in pins.items())
+        tagged = sorted(set(filter(None, urls)))
+        others = [index.url for index in self._sources.others if index.role != "links"]
+        # Every version is exact, and a maker's index may hold stale copies of PyPI's packages.
+        strategy = {"index-strategy": "unsafe-first-match"} if tagged else {}
+        return {**default, "extra-index-url": [*others, *tagged], **strategy}
+
+
+@contextmanager
+def open_bisect_env(failure: Record, matrix: Matrix) -> Iterator[BisectEnv]:
+    python = next(interpreters.installed(failure.python), None)
+    with scratch() as directory, process.scratch(read_settings()) as uv:
+        made = uv.run(["venv", "--python", str(python.path if python else failure.python), str(directory / "venv")])
+        if not made.ok:
+            raise OutsideError(f"cannot get Python {failure.python}: {made.error}", "Install it and run again.")
+        yield BisectEnv(failure, matrix, uv, directory / "venv")
 
 
 class Bisection:
     """One search between two runs. Each probe is the failed set with a change, so the bound rests on what was run."""
 
-    def __init__(self, passing: Record, failure: Record, prober: Prober, progress: Callable[[str], None]) -> None:
-        self._passing, self._failure, self._prober, self._progress = passing, failure, prober, progress
+    def __init__(self, passing: Record, failure: Record, env: BisectEnv, progress: Callable[[str], None]) -> None:
+        self._passing, self._failure, self._env, self._progress = passing, failure, env, progress
         self._good, self._bad = (dict(map(split_key, record.packages)) for record in (passing, failure))
         self._seen: dict[tuple[tuple[str, str], ...], bool | None] = {}
 
@@ -42,7 +116,7 @@ class Bisection:
             raise EnvpinError(f"{self._failure.failed[0]} does not fail the same way here", "Run the cell again.")
         name = self._culprit()
         last_good, first_bad = self._boundary(name)
-        if first_bad != self._bad[name] and self._prober.passes({name: first_bad}) is not False:
+        if first_bad != self._bad[name] and self._env.passes({name: first_bad}) is not False:
             raise EnvpinError(f"{name} {first_bad} failed once and not again", "The check is flaky; no bound was made.")
         tried = {dict(changes)[name]: passed for changes, passed in self._seen.items() if [*dict(changes)] == [name]}
         tried[self._bad[name]] = False
@@ -54,7 +128,7 @@ class Bisection:
     def _probe(self, changes: Mapping[str, str]) -> bool | None:
         key = tuple(sorted(changes.items()))
         if key not in self._seen:
-            self._seen[key] = self._prober.passes(changes)
+            self._seen[key] = self._env.passes(changes)
             what = ", ".join(f"{name} {version}" for name, version in key) or "the failed set as it is"
             self._progress(f"{what}: {self._failure.failed[0]} {VERDICTS[self._seen[key]]}")
         return self._seen[key]
@@ -88,7 +162,7 @@ class Bisection:
             raise EnvpinError(f"{name} {good} passes and {bad} fails", "No range of versions tells these builds apart.")
         low, high = sorted(parse_version(version.public) for version in (good, bad))
         tag = f"+{bad.local}" if bad.local else ""
-        between = [f"{version}{tag}" for version in self._prober.releases(name) if low < version < high]
+        between = [f"{version}{tag}" for version in self._env.releases(name) if low < version < high]
         line = [self._good[name], *(between if good < bad else between[::-1]), self._bad[name]]
         while len(line) > 2:
             middle = len(line) // 2
@@ -111,7 +185,7 @@ def learn_bound(
     passing: Record, failure: Record, matrix: Matrix, layer: Path, progress: Callable[[str], None]
 ) -> dict[str, str]:
     """Bisect between two runs, write the bound and both records into `layer`, and return what was found."""
-    with bisect_env.open_bisect_env(failure, matrix) as environment:
+    with open_bisect_env(failure, matrix) as environment:
         found = Bisection(passing, failure, environment, progress).run()
     with writing(layer):
         add_records(layer, [passing, failure])

@@ -20,6 +20,7 @@ from envpin.model.cell import Cell, Pin
 from envpin.model.finding import errors_in
 from envpin.model.requirements import name_of, parse_stored
 from envpin.project.model import Project
+from envpin.project.read import read_project
 from envpin.solve.options import Options
 from envpin.solve.resolve import resolve
 from envpin.util.errors import InputError
@@ -87,8 +88,6 @@ class CellResolver:
 
     @cached_property
     def project(self) -> Project:
-        from envpin.project.read import read_project
-
         if self.settings.project is None:
             raise InputError("cells.toml names no project", "Give --matrix the directory that `matrix init` wrote.")
         return read_project(self.settings.project)

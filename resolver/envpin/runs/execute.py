@@ -45,6 +45,8 @@ class CellOutcome(NamedTuple):
     detail: str
     files: tuple[Path, ...] = ()
     resumed: bool = False
+    fault: OutsideError | None = None
+    """What kept a `not-run` cell from running."""
 
     def to_json(self) -> dict[str, object]:
         fields = {key: getattr(self, key) for key in ("status", "detail", "resumed")}
@@ -85,10 +87,11 @@ class Executor:
                 return CellOutcome(cell, "no-lock", str(reason))
             except OwnCheckFailed as reason:
                 return CellOutcome(cell, "failed", str(reason))
-            except (OutsideError, Inconclusive) as fault:
+            except (OutsideError, Inconclusive) as reason:
                 if not pauses:
-                    return CellOutcome(cell, "not-run", str(fault), tuple(run.path for run in runs))
-                progress(f"will retry in {pauses[0]} s: {fault}")
+                    fault = reason if isinstance(reason, OutsideError) else OutsideError(str(reason))
+                    return CellOutcome(cell, "not-run", str(reason), tuple(run.path for run in runs), fault=fault)
+                progress(f"will retry in {pauses[0]} s: {reason}")
                 self.pause(pauses.pop(0))
         files = tuple(run.path for run in runs)
         if failure := runs[-1].failure:
@@ -103,10 +106,11 @@ class Executor:
         for path in sorted(self.results.glob(f"{_stem(cell)}@*.json")):
             with suppress(InputError, Inconclusive):
                 records = records_in(path, self.cells.matrix)
-                first, enough = records[0], any(record.gpu or record.failed for record in records)
+                first = records[0]
+                enough = not self.smoke.require_gpu or any(record.gpu or record.failed for record in records)
                 same = (first.cell, first.runner) == (cell.id, self.runner.name) and first.when >= since
-                if same and (first.failed or wanted_hash in (None, first.checks)):
-                    yield from [SavedRun(path, records)] if enough or not self.smoke.require_gpu else []
+                if same and enough and (first.failed or wanted_hash in (None, first.checks)):
+                    yield SavedRun(path, records)
 
     def _attempt(self, cell: Cell, runs: list[SavedRun], progress: Progress) -> None:
         with scratch() as directory, ExitStack() as cleanup:
@@ -185,7 +189,7 @@ def _settled(runs: list[SavedRun]) -> bool:
 def _said_by_own_checks(path: Path) -> Iterator[str]:
     for check in read_result(path).checks:
         if check.kind == "file" and check.status == "passed":
-            yield f"{check.name}: {one_line(check.detail, 300)}"
+            yield f"{check.name}: {one_line(check.detail)}"
 
 
 def _stem(cell: Cell) -> str:
@@ -193,7 +197,7 @@ def _stem(cell: Cell) -> str:
 
 
 def _stack(resolved: ResolvedCell, locked: LockedCell, report: dict[str, Any]) -> list[str]:
-    """The locked builds of the packages that `resolve` gives for the cell.
+    """Return the locked builds of the packages that `resolve` gives for the cell.
 
     A project's failure may be due to any of its own requirements, so it speaks only of sets that have them all.
     """
@@ -207,7 +211,7 @@ def _stack(resolved: ResolvedCell, locked: LockedCell, report: dict[str, Any]) -
 
 
 def _failed_install(locked: LockedCell, archs: list[str], error: EnvpinError) -> dict[str, Any]:
-    """Return a smoke report whose only check is the failed install."""
+    """Return a smoke report whose only check is the failed install. Its detail is the build tool's last error line."""
     lines = error.message.strip().splitlines()
     detail = next((line for line in reversed(lines) if "error" in line.lower()), lines[0])
     log = getattr(error, "log", error.message)

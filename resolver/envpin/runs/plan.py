@@ -1,38 +1,131 @@
-"""Pick the cells that are worth running, most valuable first."""
+"""Pick the cells that are worth running: answers first, and last the pairs of versions that no run has tried."""
 
 from __future__ import annotations
 
+import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice, product
+from itertools import chain, combinations, islice, permutations, product
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
 
-from envpin.compat.context import TORCH
+from envpin.compat.context import TORCH, Context
 from envpin.matrix.cells import CellSettings, FleetRunner
 from envpin.matrix.evidence import REPEATS, all_records, open_failures
 from envpin.matrix.store import Matrix
-from envpin.model import Build, PartialVersion
+from envpin.model import PYPI, Build, PartialVersion, Target
 from envpin.model.cell import Cell, Pin
-from envpin.model.evidence import NO_RUNNER, Record, arch_key, build_key
-from envpin.model.requirements import parse_stored
+from envpin.model.evidence import NO_RUNNER, Record, arch_key, build_key, split_key
+from envpin.model.requirements import name_of, parse_stored
+from envpin.model.spans import within
 from envpin.runs import clock
 from envpin.runs.answers import AnswerCache, AnswerKey
 from envpin.runs.cells import CellResolver, ResolvedCell, serves
-from envpin.runs.coverage import Combination, Coverage, covered_builds, possible_combinations
 from envpin.runs.learned import retries
 from envpin.runs.result import check_name
 from envpin.util.errors import InputError
 
-Requirements = Sequence[Requirement]
 T = TypeVar("T")
+Factor = tuple[str, str]
+"""A package and its version, or `python` and its version."""
 _MOST_JOBS = 256
 """GitHub refuses a larger job matrix."""
+
+
+class Combination(NamedTuple):
+    pins: tuple[Pin, ...]
+    python: str
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [*(pin[:2] for pin in self.pins), ("python", self.python)]
+
+
+def covered_builds(matrix: Matrix, settings: CellSettings, *, pypi_only: bool) -> dict[str, list[Build]]:
+    """Return the wheels that `coverage` in cells.toml names, newest first."""
+    found = {}
+    for need in settings.coverage:
+        package = matrix.package(need.name)
+        found[name_of(need.name)] = [
+            build
+            for build in (package.builds if package else ())
+            if build.platform in (settings.platform, "any")
+            and (build.confirmed and not build.yanked and not build.version.is_prerelease)
+            and (build.variant.startswith("cu") or not build.variant)
+            and (build.index == PYPI or not pypi_only)
+            and within(build.version, str(need.specifier))
+        ]
+    return found
+
+
+def possible_combinations(builds: dict[str, list[Build]], matrix: Matrix, settings: CellSettings) -> list[Combination]:
+    """Return each build under each Python. One that is built on torch comes with each torch that it admits."""
+    context = Context(Target(platform=settings.platform), matrix)
+    pins = {build: Pin.of(build) for same in builds.values() for build in same}
+    pythons = {build: [python.text for python in settings.pythons if build.serves(python)] for build in pins}
+    beside_torch = {name_of(need.name) for request in settings.requests for need in request if _has_torch(request)}
+    found = []
+    for build, pin in pins.items():
+        needs = context.required(build, TORCH)
+        if build.name == TORCH or not (needs or build.name in beside_torch):
+            found += [Combination((pin,), python) for python in pythons[build]]
+            continue
+        for torch in builds.get(TORCH, ()):
+            if _pairs_with(build, torch) and all(need.specifier.contains(torch.version) for need in needs):
+                both = (pins[torch], pin)
+                found += [Combination(both, python) for python in pythons[build] if python in pythons[torch]]
+    return found
+
+
+def _has_torch(request: Iterable[Requirement]) -> bool:
+    return any(name_of(need.name) == TORCH for need in request)
+
+
+def _pairs_with(build: Build, torch: Build) -> bool:
+    return build.platform == "any" or build.version.local == torch.version.local
+
+
+class Coverage:
+    """The single versions, and the pairs of them, that have been tried."""
+
+    def __init__(self, names: Iterable[str], records: Iterable[Record]) -> None:
+        self._names = frozenset(names)
+        self._tried: set[tuple[Factor, ...]] = set()
+        for python, stack in {(record.python, record.stack) for record in records}:
+            self.add(map(split_key, stack), python)
+
+    def add(self, versions: Iterable[Factor], python: str) -> None:
+        factors = [*(factor for factor in versions if factor[0] in self._names), ("python", python)]
+        self._tried.update((factor,) for factor in factors)
+        self._tried.update(permutations(factors, 2))
+
+    def has(self, factor: Factor) -> bool:
+        return (factor,) in self._tried
+
+    def gain(self, combination: Combination) -> int:
+        factors = combination.factors
+        return sum(part not in self._tried for size in (1, 2) for part in combinations(factors, size))
+
+    def best_first(self, pool: Sequence[Combination], accept: Callable[[Combination], T | None]) -> Iterator[T]:
+        """Yield what `accept` makes of the pool, as a greedy set cover.
+
+        Gains only fall, so only the top is scored again.
+        """
+        heap = [(-self.gain(combination), number) for number, combination in enumerate(pool)]
+        heapq.heapify(heap)
+        while heap:
+            score, number = heapq.heappop(heap)
+            gain = self.gain(pool[number])
+            if gain and gain < -score:
+                heapq.heappush(heap, (-gain, number))
+            elif gain and (chosen := accept(pool[number])) is not None:
+                self.add(pool[number].factors, pool[number].python)
+                yield chosen
 
 
 def _tried(record: Record, check: Path) -> bool:
@@ -107,32 +200,29 @@ class PlannedCell(NamedTuple):
 
 class Planner:
     def __init__(self, matrix: Matrix, settings: CellSettings, now: str, *, pypi_only: bool = False) -> None:
-        self.cells = CellResolver(matrix, settings)
+        self._cells = CellResolver(matrix, settings)
         self._matrix, self._settings, self._now, self._pypi_only = matrix, settings, now, pypi_only
         self._records = all_records(matrix)
         self._stale_before = clock.shifted(now, -settings.stale_days)
         self._history = History(self._records, self._stale_before, settings.checks)
         self._torch_alone = AnswerCache([parse_stored(TORCH)], None, settings.platform, matrix)
+        self._coverage = Coverage((need.name for need in settings.coverage), self._records)
         self._seen: set[Cell] = set()
         self._impossible: set[tuple[Pin, ...]] = set()
 
     def plan(self, budget: int) -> list[PlannedCell]:
         """Return up to `budget` cells, tier by tier. Later tiers are not computed once it is spent."""
-        listed = filter(None, (self._consider(cell, "listed") for cell in self._settings.cells))
+        listed = (self._consider(cell, "listed") for cell in self._settings.cells)
         tiers = chain(listed, self._answers(), self._retries(), self._new_releases(), self._stale(), self._pairs())
-        return list(islice(tiers, budget))
+        return list(islice(filter(None, tiers), budget))
 
     @cached_property
-    def builds(self) -> dict[str, list[Build]]:
+    def _builds(self) -> dict[str, list[Build]]:
         return covered_builds(self._matrix, self._settings, pypi_only=self._pypi_only)
 
     @cached_property
     def pool(self) -> list[Combination]:
-        return possible_combinations(self.builds, self._matrix, self._settings)
-
-    @cached_property
-    def _coverage(self) -> Coverage:
-        return Coverage((need.name for need in self._settings.coverage), self._records)
+        return possible_combinations(self._builds, self._matrix, self._settings)
 
     def _consider(self, cell: Cell, reason: str, *, again: bool = False) -> PlannedCell | None:
         """Plan a cell, unless it is planned already, cannot run, or has fresh records for every machine."""
@@ -140,7 +230,7 @@ class Planner:
             return None
         self._seen.add(cell)
         try:
-            resolved = self.cells.resolve(cell)
+            resolved = self._cells.resolve(cell)
         except InputError:
             return None
         build = again or self._history.needs_build(resolved)
@@ -157,11 +247,11 @@ class Planner:
         self._coverage.add(resolved.stack.packages.items(), cell.python)
         return PlannedCell(resolved, reason, build, runners)
 
-    def _answers(self) -> Iterator[PlannedCell]:
+    def _answers(self) -> Iterator[PlannedCell | None]:
         """Yield the cells of each request under its default Python, then of the first under the other Pythons."""
         settings = self._settings
         if settings.project:
-            project = self.cells.project
+            project = self._cells.project
             python = PartialVersion.parse(project.python).first(2) if project.python else None
             for version in settings.pythons or (python,):
                 yield from self._answers_to(project.requirements, version, project=True)
@@ -171,28 +261,26 @@ class Planner:
             yield from self._answers_to(request, python)
 
     def _answers_to(
-        self, request: Requirements, python: PartialVersion | None, *, project: bool = False
-    ) -> Iterator[PlannedCell]:
+        self, request: Sequence[Requirement], python: PartialVersion | None, *, project: bool = False
+    ) -> Iterator[PlannedCell | None]:
         answers = AnswerCache(request, python, self._settings.platform, self._matrix, self._torch_alone)
         indexes = dict.fromkeys((self._pypi_only, True))
         for gpu, driver, pypi_only in product(self._settings.gpus, (None, *self._settings.drivers), indexes):
             answer = answers.to(AnswerKey(gpu, driver, pypi_only))
             if answer.stack and answer.stack.builds:
-                yield from filter(
-                    None, [self._consider(self.cells.cell_of(request, answer, project=project), "answer")]
-                )
+                yield self._consider(self._cells.cell_of(request, answer, project=project), "answer")
 
-    def _retries(self) -> Iterator[PlannedCell]:
+    def _retries(self) -> Iterator[PlannedCell | None]:
         """Yield the failures that have not repeated yet, and the releases that came out beyond a learned bound."""
         unconfirmed = [runs[-1] for _, runs in open_failures(self._records) if len(runs) < REPEATS]
         for cell in _cells_named([record.cell for record in unconfirmed if record.runner != NO_RUNNER]):
-            yield from filter(None, [self._consider(cell, "retry", again=True)])
+            yield self._consider(cell, "retry", again=True)
         for cell in retries(self._matrix, self._records):
-            yield from filter(None, [self._consider(cell, "retry")])
+            yield self._consider(cell, "retry")
 
     def _new_releases(self) -> Iterator[PlannedCell]:
         since = clock.shifted(self._now, -self._settings.new_days)[:10]
-        new = [build for builds in self.builds.values() for build in builds if build.uploaded >= since]
+        new = [build for builds in self._builds.values() for build in builds if build.uploaded >= since]
         for build in sorted(new, key=lambda build: build.uploaded, reverse=True):
             if not self._coverage.has((build.name, str(build.version))):
                 pin = Pin.of(build)
@@ -200,15 +288,12 @@ class Planner:
                 found = (self._from_pool(option, "new") for option in self.pool if option.pins[-1] == pin)
                 yield from islice(filter(None, found), 1)
 
-    def _stale(self) -> Iterator[PlannedCell]:
-        """Yield the cells with old records, oldest first.
-
-        Failed ones are included, since a later pass lifts a failure.
-        """
+    def _stale(self) -> Iterator[PlannedCell | None]:
+        """Yield the cells with old records, oldest first. Failed ones too, since a later pass lifts a failure."""
         latest = {record.cell: record.when for record in self._records if record.runner != NO_RUNNER}
         old = sorted((when, cell) for cell, when in latest.items() if when < self._stale_before)
         for cell in _cells_named([cell for _, cell in old]):
-            yield from filter(None, [self._consider(cell, "stale")])
+            yield self._consider(cell, "stale")
 
     def _pairs(self) -> Iterator[PlannedCell]:
         yield from self._coverage.best_first(self.pool, lambda combination: self._from_pool(combination, "coverage"))
@@ -223,7 +308,7 @@ class Planner:
         for gpu in self._settings.gpus[:2]:
             answer = answers.to(AnswerKey(gpu, None, pypi_only))
             if answer.stack:
-                return self._consider(self.cells.cell_of(request, answer), reason)
+                return self._consider(self._cells.cell_of(request, answer), reason)
         self._impossible.add(combination.pins)
         return None
 

@@ -40,7 +40,8 @@ def failures(entries: Sequence[SetStatus]) -> list[Record]:
     return list(latest.values())
 
 
-def markdown(report: Report, entries: Sequence[SetStatus], driver: int | None) -> str:
+def markdown(report: Report, driver: int | None) -> str:
+    entries = report.recorded()
     header, rows = grid(report, entries, driver)
     lines = [_row(header), "|---" * len(header) + "|", *map(_row, rows), "", LEGEND] if rows else ["No set was run."]
     for record in failures(entries):

@@ -44,9 +44,8 @@ def runner_row(text: str, matrix: Matrix) -> dict[str, str]:
 def cells_file(gpus: Sequence[str], pythons: Sequence[str], runners: Sequence[str], matrix: Matrix) -> str:
     rows = [runner_row(text, matrix) for text in runners]
     if not gpus and not rows:
-        raise InputError(
-            "no GPU is named", "Give --runner LABEL=GPU@DRIVER for each runner, or --gpu if you have none."
-        )
+        hint = "Give --runner LABEL=GPU@DRIVER for each runner, or --gpu if you have none."
+        raise InputError("no GPU is named", hint)
     make_target(matrix, gpus)
     head = "# What the nightly loop runs for this project. See envpin's docs/nightly.md."
     keys = {"format": FORMAT, "project": "..", "gpus": gpus, "drivers": [], "requests": [], "coverage": []}
@@ -73,7 +72,7 @@ def init(root: Path, cells: str, source: str, budget: int, *, force: bool) -> li
     files = {
         inside(root, f"{OVERLAY}/{FILE}"): cells,
         inside(root, f"{OVERLAY}/.gitignore"): ".lock\n.*.tmp\n",
-        inside(root, WORKFLOW): project_workflow(OVERLAY, source, budget),
+        inside(root, WORKFLOW): project_workflow(source, budget),
     }
     for path, text in files.items():
         if path.exists() and not force and read_text(path) != text:
@@ -89,13 +88,13 @@ def own_workflow() -> str:
     return _render(MATRIX="matrix", BUDGET="40", VARIABLES="", INSTALL="--editable . nox", RUN=run)
 
 
-def project_workflow(overlay: str, source: str, budget: int) -> str:
+def project_workflow(source: str, budget: int) -> str:
     """Return a project's workflow. `source` is a pip requirement for envpin; the default is a repository variable."""
     spelled = json.dumps(source) if source else "${{ vars.ENVPIN_SOURCE }}"
     return _render(
-        MATRIX=overlay,
+        MATRIX=OVERLAY,
         BUDGET=str(budget),
-        VARIABLES=f"  ENVPIN_MATRIX: {overlay}\n  ENVPIN_SOURCE: {spelled}\n",
+        VARIABLES=f"  ENVPIN_MATRIX: {OVERLAY}\n  ENVPIN_SOURCE: {spelled}\n",
         INSTALL='-- "${ENVPIN_SOURCE:?set this repository variable to a pip requirement for envpin}"',
         RUN='envpin matrix run "$CELL"',
     )

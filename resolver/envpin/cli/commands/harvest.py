@@ -15,15 +15,13 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from envpin.cli import output
+from envpin.harvest.run import Harvest, HarvestOptions, PackageOutcome, harvest_layers
+from envpin.index.http import Client
+from envpin.index.urls import public_url
 from envpin.model import PYPI
 from envpin.util.errors import InputError, OutsideError
-
-if TYPE_CHECKING:
-    from envpin.harvest.run import PackageOutcome
-    from envpin.index.http import Client
 
 _MAX_JOBS = 64
 
@@ -41,9 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.harvest.run import Harvest, HarvestOptions, harvest_layers
-    from envpin.index.urls import public_url
-
     if not 1 <= args.jobs <= _MAX_JOBS or (args.timeout is not None and not 0 < args.timeout <= 3600):
         raise InputError("--jobs or --timeout is out of range", f"Use 1 to {_MAX_JOBS} jobs, and up to 3600 seconds.")
     options = HarvestOptions(args.jobs, args.timeout, args.refresh, args.prune, links=not args.no_links)

@@ -15,6 +15,7 @@ from argparse import ArgumentParser, Namespace
 from envpin.cli.locking import progress
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.output import print_json, say
+from envpin.images.base import LocalBase, make_base
 from envpin.images.catalog import tag_name
 from envpin.matrix.targets import parse_number
 from envpin.util.errors import InputError
@@ -37,7 +38,6 @@ def _major_minor(flag: str, text: str, example: str) -> str:
 
 
 def run(args: Namespace) -> int:
-    from envpin.images.base import LocalBase, make_base
     from envpin.images.engine import Engine
 
     matrix = load_matrix(args)

@@ -13,11 +13,13 @@ examples:
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 
 from envpin.cli import output
+from envpin.cli.locking import progress
 from envpin.cli.options import add_common_flags, load_matrix
+from envpin.runs.bisect import learn_bound, named_pair, open_pairs
+from envpin.runs.record import writable_layer
 from envpin.util.errors import EnvpinError, InputError
 
 
@@ -31,9 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.bisect import learn_bound, named_pair, open_pairs
-    from envpin.runs.record import writable_layer
-
     matrix = load_matrix(args)
     if bool(args.failed) == args.open or (args.open and args.passing):
         hint = f"`{matrix.command('matrix', 'list', '--failed')}` shows the failures."
@@ -43,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     bounds, unbounded = [], []
     for passing, failure in pairs:
         try:
-            bounds.append(learn_bound(passing, failure, matrix, layer, _progress))
+            bounds.append(learn_bound(passing, failure, matrix, layer, progress))
             _say(args, "{cell}: the first bad version is {package} {first_bad}, after {last_good}", bounds[-1])
             _say(args, "wrote a bound on {owner} to {file}", bounds[-1])
         except EnvpinError as error:
@@ -56,10 +55,6 @@ def run(args: argparse.Namespace) -> int:
     elif not pairs:
         output.say("No failure is waiting to be bisected.")
     return int(bool(unbounded))
-
-
-def _progress(line: str) -> None:
-    print(output.clean(line), file=sys.stderr)
 
 
 def _say(args: argparse.Namespace, line: str, values: dict[str, str]) -> None:

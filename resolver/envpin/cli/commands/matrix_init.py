@@ -17,6 +17,7 @@ from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.planning import positive
 from envpin.matrix.store import Matrix
 from envpin.runs import OVERLAY
+from envpin.runs.workflow import cells_file, init, installed_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.workflow import cells_file, init, installed_from
-
     matrix = load_matrix(args)
     cells = cells_file(args.gpu, args.python, args.runner, matrix)
     source = args.source or installed_from()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from envpin.cli.options import add_common_flags
 from envpin.cli.output import print_json, say
+from envpin.matrix.lint import lint
 from envpin.matrix.store import Matrix
 
 
@@ -22,8 +23,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from envpin.matrix.lint import lint
-
     matrix = Matrix.load([*(args.matrix or ()), *args.overlays])
     faults = lint(matrix)
     if args.json:

@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
+from envpin.matrix.evidence import all_records
 from envpin.matrix.targets import make_target
 from envpin.model.evidence import ANY_ARCH, arch_key
 
@@ -27,8 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.matrix.evidence import all_records
-
     matrix = load_matrix(args)
     archs = {arch_key(gpu) for gpu in make_target(matrix, args.gpu).gpus}
     patterns = [pattern.lower() for pattern in args.patterns] or ["*"]

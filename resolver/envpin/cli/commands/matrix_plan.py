@@ -16,6 +16,7 @@ from envpin.cli import output
 from envpin.cli.options import load_matrix
 from envpin.cli.planning import add_plan_flags, plan_from
 from envpin.model.evidence import arch_key
+from envpin.runs.plan import ci_jobs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.plan import ci_jobs
-
     plan = plan_from(args, load_matrix(args))
     if args.json:
         output.print_json({"cells": [planned.to_json() for planned in plan], **ci_jobs(plan)})

@@ -18,6 +18,7 @@ from pathlib import Path
 from envpin.cli import output
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.runs import RESULTS
+from envpin.runs.record import record, with_layer, writable_layer
 from envpin.util.errors import InputError
 
 
@@ -29,8 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.record import record, with_layer, writable_layer
-
     matrix = load_matrix(args)
     layer = writable_layer(matrix, args.into)
     outcome = record(args.results, matrix, layer)
@@ -45,8 +44,8 @@ def run(args: argparse.Namespace) -> int:
             for line in lines:
                 output.say(f"{label}: {line}")
         output.say(f"{len(outcome.added)} new records in {layer}; {outcome.known} were there already.")
-        if outcome.added and layer.resolve() not in (own.resolve() for own in matrix.layers):
-            output.say(f"See them with: {with_layer(matrix, layer).command('matrix', 'list')}")
+        if outcome.added and (whole := with_layer(matrix, layer)).layers != matrix.layers:
+            output.say(f"See them with: {whole.command('matrix', 'list')}")
     if outcome.refused:
         more = f" (and {len(outcome.refused) - 1} more)" if outcome.refused[1:] else ""
         raise InputError(output.clean(outcome.refused[0]) + more, "Run that again. Every usable file was recorded.")

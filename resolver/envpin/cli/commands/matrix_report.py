@@ -18,6 +18,8 @@ from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.planning import positive
 from envpin.matrix.cells import load_settings
 from envpin.matrix.targets import parse_number
+from envpin.runs import clock, render
+from envpin.runs.report import Report
 from envpin.util.errors import InputError
 from envpin.util.files import write_atomic
 
@@ -35,9 +37,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs import clock, render
-    from envpin.runs.report import Report
-
     form = args.format or (_BY_SUFFIX.get(args.out.suffix.lower()) if args.out else None) or "grid"
     if args.out and (form == "grid" or args.json):
         raise InputError("--out takes Markdown or HTML", "End its name in .md or .html, or give --format.")
@@ -55,9 +54,7 @@ def run(args: argparse.Namespace) -> int:
     elif form == "grid":
         output.say(f"No set has been run. Start with `{matrix.command('matrix', 'run')}`.")
     else:
-        text = (
-            render.page(report) if form == "html" else output.clean(render.markdown(report, report.recorded(), driver))
-        )
+        text = render.page(report) if form == "html" else output.clean(render.markdown(report, driver))
         if args.out:
             write_atomic(args.out, text)
         print(f"wrote {args.out}" if args.out else text.rstrip())

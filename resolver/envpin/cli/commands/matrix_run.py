@@ -24,10 +24,14 @@ from typing import TYPE_CHECKING
 from envpin.cli import output
 from envpin.cli.options import load_matrix
 from envpin.cli.planning import add_plan_flags, plan_from, positive
+from envpin.images.smoke import SmokeOptions
 from envpin.matrix.cells import load_settings
 from envpin.model.cell import Cell
 from envpin.model.evidence import RUNNERS
 from envpin.runs import RESULTS
+from envpin.runs.cells import CellResolver
+from envpin.runs.plan import shard
+from envpin.runs.record import record_command
 from envpin.util.errors import OutsideError
 from envpin.util.guard import tree_inside
 
@@ -53,11 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.images.smoke import SmokeOptions
-    from envpin.runs.cells import CellResolver
     from envpin.runs.execute import Executor, own_checks
-    from envpin.runs.plan import shard
-    from envpin.runs.record import record_command
     from envpin.runs.runners import GB, RUNNER_TYPES
 
     if args.results is RESULTS:
@@ -80,10 +80,10 @@ def run(args: argparse.Namespace) -> int:
         output.print_json({"cells": [outcome.to_json() for outcome in outcomes]})
     elif any(outcome.files for outcome in outcomes):
         output.say(f"Record them with: {record_command(matrix, args.results)}")
-    if undone := [outcome for outcome in outcomes if outcome.status == "not-run"]:
-        first = undone[0].detail.partition("\n")
-        message = f"{len(undone)} of {len(cells)} cells could not be run, which counts against no set: {first[0]}"
-        raise OutsideError(output.clean(message), first[2] or "Run the same command again; finished cells are kept.")
+    if faults := [outcome.fault for outcome in outcomes if outcome.fault]:
+        message = f"{len(faults)} of {len(cells)} cells could not be run, which counts against no set"
+        hint = faults[0].hint or "Run the same command again; finished cells are kept."
+        raise OutsideError(output.clean(f"{message}: {faults[0].message}"), hint)
     return int(any(outcome.status != "passed" for outcome in outcomes))
 
 

@@ -14,9 +14,8 @@ from __future__ import annotations
 import argparse
 
 from envpin.cli import output
-from envpin.matrix.store import Matrix
+from envpin.runs.update import reset, update
 from envpin.util.errors import InputError
-from envpin.util.paths import bundled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,15 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from envpin.runs.update import reset, update
-
     if bool(args.source) == args.reset:
         raise InputError("give either a SOURCE or --reset", "See `envpin matrix update --help`.")
-    if args.reset:
-        reset()
-    matrix = (
-        Matrix([bundled("matrix")]) if args.reset else update(args.source, args.sha256, allow_older=args.allow_older)
-    )
+    matrix = reset() if args.reset else update(args.source, args.sha256, allow_older=args.allow_older)
     if args.json:
         output.print_json({"matrix": str(matrix.layers[0]), "harvested": matrix.harvested})
     else:

@@ -16,17 +16,15 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from envpin.cli.options import add_common_flags, load_matrix
 from envpin.cli.output import clean, print_json, print_table, say
 from envpin.images.catalog import image_name
+from envpin.images.report import SmokeReport
+from envpin.images.smoke import SmokeOptions, smoke_image, smoke_venv
 from envpin.matrix.targets import make_target
 from envpin.util.errors import InputError
 from envpin.util.files import write_atomic
-
-if TYPE_CHECKING:
-    from envpin.images.report import SmokeReport
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -79,8 +77,6 @@ def _print(report: SmokeReport) -> None:
 
 
 def run(args: Namespace) -> int:
-    from envpin.images.smoke import SmokeOptions, smoke_image, smoke_venv
-
     if not (math.isfinite(args.timeout) and args.timeout > 0):
         raise InputError(f"--timeout {args.timeout:g} is not a time", "Give a number of seconds above 0.")
     options = SmokeOptions(_archs(args), args.check, args.only, args.require_gpu, args.timeout)
