@@ -262,8 +262,7 @@ def doctor(
 ) -> Checkup:
     """Judge this machine and an environment, by default the active one, and find the smallest repair."""
     from envpin.host.doctor import examine
-    from envpin.host.environment import find_environment
-    from envpin.host.packages import binaries_under
+    from envpin.host.environment import binaries_under, find_environment
     from envpin.host.saved import write_target
 
     loaded, binaries = _matrix(matrix), _paths(binary)

@@ -13,7 +13,7 @@ from envpin.binary import elf, fatbin, pe
 from envpin.compat.context import TORCH, unknown
 from envpin.compat.judge import Judge
 from envpin.compat.stand_ins import local_extension
-from envpin.host.packages import Installed
+from envpin.host.environment import Installed
 from envpin.host.probe import list_dir
 from envpin.model import Arch, Cause, Finding, PartialVersion
 from envpin.util.cache import cached_from_files

@@ -15,12 +15,11 @@ from envpin.compat.verdict import conclude, of_alternatives
 from envpin.host import machine as this_machine
 from envpin.host.binaries import InstalledTorch, kernel_findings, link_findings, read_binaries
 from envpin.host.devices import CUDA_VARIABLE, amd_variables
-from envpin.host.environment import Environment
+from envpin.host.environment import Environment, binaries_under, installed_packages
 from envpin.host.inventory import Inventory, take_inventory
 from envpin.host.loader import libcuda_findings, missing_libraries, shadows, wheel_libraries
 from envpin.host.machine import Machine, detect_machine, detect_system, identify
-from envpin.host.overlaps import Overlap, find_overlaps
-from envpin.host.packages import binaries_under, installed_packages
+from envpin.host.overlaps import find_overlaps
 from envpin.host.probe import timeout
 from envpin.host.repair import Commands, fewest_changes
 from envpin.host.toolchain import cuda_home
@@ -80,8 +79,10 @@ def examine(environment: Environment, stated: Target, matrix: Matrix, loose: Seq
     commands = Commands(environment, inventory, judge.context)
     if harmful := [directory for directory, finding in shadowing.items() if finding.severity == "error"]:
         commands.drop_from_library_path(harmful)
+    if clashes := [overlap for overlap in overlaps if overlap.remove]:
+        commands.separate(clashes)
     try:
-        _mend_packages(commands, verdict, about_binaries, overlaps, inventory, judge.context)
+        _mend_packages(commands, verdict, about_binaries, inventory, judge.context)
     except GaveUp as error:
         findings.append(error.as_warning())
     return Checkup(conclude(verdict, findings), environment, inventory, machine, " && ".join(commands.steps) or None)
@@ -128,15 +129,8 @@ def _kernels(inventory: Inventory, owner: str, judge: Judge) -> Iterator[Finding
 
 
 def _mend_packages(
-    commands: Commands,
-    verdict: Verdict,
-    about_binaries: Sequence[Finding],
-    overlaps: Sequence[Overlap],
-    inventory: Inventory,
-    context: Context,
+    commands: Commands, verdict: Verdict, about_binaries: Sequence[Finding], inventory: Inventory, context: Context
 ) -> None:
-    if clashes := [overlap for overlap in overlaps if overlap.remove]:
-        commands.separate(clashes)
     stale = {error.packages[0] for error in errors_in(about_binaries) if error.cause is not Cause.PACKAGE_MISSING}
     if change := fewest_changes(errors_in(verdict.findings), inventory, context):
         commands.change(change)

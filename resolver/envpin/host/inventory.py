@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from envpin.compat.context import TORCH, Context
 from envpin.host.binaries import Binary, read_binaries
-from envpin.host.packages import Installed
+from envpin.host.environment import Installed
 from envpin.host.probe import partial_version
 from envpin.model import Build, Level
 from envpin.model.requirements import name_of

@@ -11,8 +11,7 @@ from pathlib import Path
 from envpin.compat.context import TORCH
 from envpin.host.binaries import Binary, exported
 from envpin.host.devices import GpuDevice
-from envpin.host.environment import Environment
-from envpin.host.packages import Installed
+from envpin.host.environment import Environment, Installed
 from envpin.host.probe import list_dir, partial_version, path_list, read_head
 from envpin.model import Cause, Finding, PartialVersion
 

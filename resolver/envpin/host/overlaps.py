@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from envpin.compat.context import TORCH, Context
 from envpin.compat.overlaps import check_names, library_of, once_installed
-from envpin.host.packages import Installed
+from envpin.host.environment import Installed
 from envpin.model import Cause, Finding
 from envpin.model.requirements import name_of
 

@@ -13,10 +13,9 @@ from packaging.requirements import Requirement
 
 from envpin.compat.bounds import bounds_outside
 from envpin.compat.context import TORCH, Context
-from envpin.host.environment import Environment
+from envpin.host.environment import Environment, Installed
 from envpin.host.inventory import Inventory
 from envpin.host.overlaps import Overlap
-from envpin.host.packages import Installed
 from envpin.host.probe import path_list
 from envpin.model import PYPI, Build, Finding, Stack
 from envpin.model.requirements import name_of
@@ -60,9 +59,8 @@ def fewest_changes(errors: Sequence[Finding], inventory: Inventory, context: Con
 
 def _cost(change: Repair) -> tuple[int, int]:
     """Return a sort key: the number of changes, then how many of them download a framework's gigabytes."""
-    return len(change.builds) + len(change.bounds), sum(
-        bool(build.cuda) + (build.name == TORCH) for build in change.builds
-    )
+    heavy = sum(bool(build.cuda) + (build.name == TORCH) for build in change.builds)
+    return len(change.builds) + len(change.bounds), heavy
 
 
 def _sets_to_free(faults: list[set[str]], inventory: Inventory, context: Context) -> Iterator[set[str]]:
@@ -151,11 +149,7 @@ class Commands:
         wheels = [build for build in change.builds if build.platform != "source"]
         # An installer takes 2.1.2+cpu to satisfy ==2.1.2, and would leave it.
         installed = self._inventory.packages
-        if stuck := [
-            build.name
-            for build in wheels
-            if not build.version.local and installed[build.name].version.public == str(build.version)
-        ]:
+        if stuck := [build.name for build in wheels if installed[build.name].version.public == str(build.version)]:
             self._run("uninstall", *stuck)
         urls = sorted({url for build in wheels if (url := self._context.matrix.index_url(build.index, build.variant))})
         flags = [word for url in urls for word in ("--extra-index-url", redact(url))]
