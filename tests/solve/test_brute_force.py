@@ -10,7 +10,8 @@ from envpin.compat.judge import judge
 from envpin.matrix.targets import make_target
 from envpin.model import Stack
 from envpin.solve.check import check
-from envpin.solve.resolve import Options, resolve
+from envpin.solve.options import Options
+from envpin.solve.resolve import resolve
 from world import rule, wheel, world
 
 NAMES = ["app", "ext", "torch", "helper", "numpy"]

@@ -15,7 +15,8 @@ import envpin
 from envpin.matrix.store import Matrix
 from envpin.model import Arch, Gpu, PartialVersion, Target
 from envpin.model.requirements import parse_requirement
-from envpin.solve.resolve import Options, resolve
+from envpin.solve.options import Options
+from envpin.solve.resolve import resolve
 from envpin.util.files import read_toml
 from envpin.util.paths import bundled
 

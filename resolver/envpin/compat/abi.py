@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envpin.compat.arch import vendors_of
 from envpin.compat.context import NUMPY, TORCH, Context, describe, unknown
-from envpin.compat.vendor import vendors_of
-from envpin.model import Build, Cause, Finding
+from envpin.model import Build, Cause, Finding, Severity
 from envpin.model.requirements import parse_stored
 from envpin.model.spans import parse_version, within
 
@@ -43,14 +43,12 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
         message = f"{build} is compiled against NumPy 1, so its NumPy bridge fails under {other}"
         fix = f"Install '{numpy_bound(build)}', or a newer {build.name}."
         yield Finding(Cause.NUMPY_ABI, "error", message, fix, build.origin, (build.name, other.name))
-    if (
-        other.name == TORCH
-        and (bound := torch_in_tag(build.version))
-        and not within(other.version, str(bound.specifier))
-    ):
+    if other.name != TORCH:
+        return
+    if (bound := torch_in_tag(build.version)) and not within(other.version, str(bound.specifier)):
         message, fix = f"{build} is built for {bound}, not for {other}", "Use the wheel that is made for this torch."
         yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, "its local version", (build.name, other.name))
-    if other.name == TORCH and is_binary_extension(build, context):
+    if is_binary_extension(build, context):
         yield from _symbols(build, other, context)
         yield from _runtime(build, other, context)
 
@@ -82,10 +80,7 @@ def _symbols_were_read(torch: Build, context: Context) -> bool:
 
 
 def _has_torch_rule(build: Build, context: Context) -> bool:
-    rules = context.package(build).rules
-    return any(
-        rule.peer == TORCH and rule.severity == "error" and within(build.version, rule.versions) for rule in rules
-    )
+    return any(rule.peer == TORCH and rule.severity == "error" for rule in context.package(build).rules_for(build))
 
 
 def _runtime(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
@@ -97,8 +92,8 @@ def _runtime(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
     if torch.variant == "cpu" or vendors_of(build, context) != vendors_of(torch, context):
         if build.variant.startswith(("cu", "rocm", "xpu")):
             message = f"{describe(build)} needs GPU libraries that {describe(torch)} does not have"
-            severity = "warning" if context.package(build).cpu_is_enough else "error"
-            yield Finding(Cause.TORCH_ABI_MISMATCH, severity, message, fix, build.origin, names, avoided=True)  # type: ignore[arg-type]
+            severity: Severity = "warning" if context.package(build).cpu_is_enough else "error"
+            yield Finding(Cause.TORCH_ABI_MISMATCH, severity, message, fix, build.origin, names, avoided=True)
     elif build.cuda and torch.cuda and build.cuda.major != torch.cuda.major:
         message = f"{build} is built with CUDA {build.cuda} and {torch} with CUDA {torch.cuda}"
         if torch.version.local and not build.version.local:

@@ -1,13 +1,68 @@
-"""Whether a build has code that an NVIDIA GPU can run."""
+"""Whether a build has code for the target's GPUs: for their vendor, and on NVIDIA's for their architecture."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
-from envpin.compat.context import Context, describe, unknown
-from envpin.compat.vendor import vendors_of
-from envpin.model import PYPI, Arch, Build, Cause, Finding, Gpu, PartialVersion
-from envpin.model.spans import in_range, within
+from envpin.compat.context import Context, describe, needs_flag, unknown
+from envpin.model import PYPI, Arch, Build, Cause, Finding, Gpu, PartialVersion, Stack
+from envpin.model.spans import in_range
+
+_VARIANT_VENDORS = {"cu": "nvidia", "rocm": "amd", "xpu": "intel", "npu": "ascend"}
+
+
+@cache
+def _variant_vendors(variant: str) -> tuple[str, ...]:
+    return tuple(vendor for prefix, vendor in _VARIANT_VENDORS.items() if variant.startswith(prefix))
+
+
+def vendors_of(build: Build, context: Context) -> tuple[str, ...]:
+    return _variant_vendors(build.variant) or context.package(build).vendors
+
+
+def check_vendor(build: Build, context: Context) -> Iterator[Finding]:
+    if context.package(build).kind == "plain":
+        return
+    if not context.target.gpus:
+        yield needs_flag("gpu", "no GPU was named, so no build was judged against one", build)
+    for gpu in context.target.gpus:
+        yield from _on_gpu(gpu, build, context)
+
+
+def _on_gpu(gpu: Gpu, build: Build, context: Context) -> Iterator[Finding]:
+    package, names = context.package(build), (build.name,)
+    runs_on_cpu = package.kind == "framework" or package.follows or package.optional or "cpu" in package.vendors
+    if gpu.vendor == "cpu" or gpu.vendor in context.matrix.settings.get("backends", {}):
+        if runs_on_cpu or build.variant == "cpu" or package.cpu_is_enough:
+            return
+    elif build.variant == "cpu":
+        if not package.cpu_is_enough:
+            where = f"PyPI's {build} for {build.platform}" if build.index == PYPI else str(build)
+            message = f"{where} has no GPU code, so it cannot use {gpu}"
+            fix = f"Run `envpin resolve {build.name}` with the same flags for a GPU build."
+            yield Finding(Cause.CPU_ONLY_BUILD, "error", message, fix, build.origin, names)
+        return
+    vendors = vendors_of(build, context)
+    if gpu.vendor not in vendors:
+        message = f"{describe(build)} is built for {' and '.join(vendors)} GPUs, not for {gpu}"
+        fix = f"Run `envpin resolve {build.name}` with the same flags to see whether another build fits."
+        yield Finding(Cause.ARCH_NOT_IN_BUILD, "error", message, fix, build.origin, names)
+    elif gpu.gfx and build.gfx is not None and gpu.gfx not in build.gfx:
+        message = f"{describe(build)} has no kernels for {gpu}: it has {' '.join(build.gfx)}"
+        yield Finding(Cause.ARCH_NOT_IN_BUILD, "error", message, "Use another ROCm build.", build.origin, names)
+    elif gpu.gfx and build.gfx is None and package.kind == "framework":
+        message = f"the AMD targets of {describe(build)} are not known"
+        yield unknown(message, "Run `envpin smoke` on the machine.", build)
+
+
+def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
+    backends = context.matrix.settings.get("backends", {})
+    frameworks = [build for build in stack.builds if context.package(build).kind == "framework"]
+    for gpu in context.target.gpus:
+        if frameworks and gpu.vendor in backends and not stack.get(backends[gpu.vendor]):
+            message = f"{frameworks[0]} reaches {gpu} only through {backends[gpu.vendor]}"
+            yield Finding(Cause.CPU_ONLY_BUILD, "error", message, f"Add {backends[gpu.vendor]}.", "matrix.toml")
 
 
 def spell(archs: Iterable[Arch]) -> str:
@@ -23,14 +78,16 @@ def runs_only_from_ptx(build: Build, sm: Arch, context: Context) -> bool:
     return not has_cubin and any(context.cuda.runs_ptx(code, sm) for code in build.ptx)
 
 
-def check_build(build: Build, context: Context) -> Iterator[Finding]:
+def check_kernels(build: Build, context: Context) -> Iterator[Finding]:
     if not has_cuda_code(build, context):
         return
     for gpu, sm in context.target.nvidia:
         if build.ptxas and not any(context.cuda.compiles(ptxas, sm) for ptxas in build.ptxas):
             yield _ptxas_lacks(build, gpu, sm, context)
         elif runs_only_from_ptx(build, sm, context):
-            if _toolkit_predates(build, sm, context) or not _refuses(build, sm, context):
+            if _toolkit_predates(build, sm, context):
+                yield _no_kernels(build, gpu, sm, context)
+            elif not _refuses(build, sm, context):
                 yield _from_ptx(build, gpu, sm, context)
         elif build.cubin or build.ptx:
             if not any(context.cuda.runs_cubin(code, sm) for code in build.cubin or ()):
@@ -44,10 +101,8 @@ def check_build(build: Build, context: Context) -> Iterator[Finding]:
 
 def _refuses(build: Build, sm: Arch, context: Context) -> bool:
     """Whether a rule says that the build does not serve this GPU. It then never hands the driver its PTX."""
-    own = (rule for rule in context.package(build).rules if within(build.version, rule.versions) and not rule.when)
-    return any(
-        in_range(PartialVersion.parse(str(sm)), rule.needs["gpu"]) is False for rule in own if "gpu" in rule.needs
-    )
+    rules = (rule for rule in context.package(build).rules_for(build) if "gpu" in rule.needs and not rule.when)
+    return any(in_range(PartialVersion.parse(str(sm)), rule.needs["gpu"]) is False for rule in rules)
 
 
 def _toolkit_predates(build: Build, sm: Arch, context: Context) -> bool:
@@ -67,11 +122,7 @@ def _judged_otherwise(build: Build, context: Context) -> bool:
         or (package.follows and build.index != PYPI)
         or package.gpu_extras
         or package.cpu_is_enough
-        or any(
-            "gpu" in rule.needs and within(build.version, rule.versions)
-            for rule in package.rules
-            if rule.severity == "error"
-        )
+        or any("gpu" in rule.needs and rule.severity == "error" for rule in package.rules_for(build))
     )
 
 
@@ -94,8 +145,6 @@ def _no_kernels(build: Build, gpu: Gpu, sm: Arch, context: Context) -> Finding:
 
 
 def _from_ptx(build: Build, gpu: Gpu, sm: Arch, context: Context) -> Finding:
-    if _toolkit_predates(build, sm, context):
-        return _no_kernels(build, gpu, sm, context)
     message = f"{describe(build)} has no machine code for {gpu}, so the driver must compile its PTX at first use"
     fix = f"Prefer a build with {sm.sm} kernels."
     if context.package(build).kind == "framework":

@@ -1,4 +1,4 @@
-"""One build to compile: nvcc against torch, the GPU, the driver and the host compiler."""
+"""A CUDA toolkit against the build that it compiles, torch, the GPU, the driver and the host compiler."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from functools import lru_cache
 from envpin.compat import rules
 from envpin.compat.arch import spell
 from envpin.compat.context import TORCH, Context, describe, needs_flag, unknown
-from envpin.compat.toolkits import distance
 from envpin.matrix.cuda import Cuda, CudaRelease
 from envpin.matrix.rows import Row, words
+from envpin.matrix.store import Matrix
 from envpin.model import Arch, Build, Cause, Finding, PartialVersion, Target
 from envpin.model.finding import errors_in
 from envpin.model.spans import in_range, within
@@ -75,21 +75,15 @@ class CompileJob:
         yield from self._against_gpus(toolkit)
         yield from self._against_driver(toolkit)
         yield from self._against_compiler(toolkit)
-        yield from errors_in(
-            self.rule_findings(nvcc=self.context.target.nvcc if self._is_installed(toolkit) else toolkit.cuda)
-        )
+        nvcc = self.context.target.nvcc
+        is_installed = nvcc is not None and len(nvcc.parts) > 1 and nvcc.agrees(toolkit.cuda)
+        yield from errors_in(self.rule_findings(nvcc=nvcc if is_installed else toolkit.cuda))
 
     def is_questioned(self, toolkit: CudaRelease) -> bool:
         """Return whether a rule leaves it open that this toolkit does the job."""
-        own = (rule for rule in self.context.package(self.build).rules if within(self.build.version, rule.versions))
-        spans = (
-            rule.needs["nvcc"] for rule in own if rule.severity == "warning" and "nvcc" in rule.needs and not rule.when
-        )
+        own = (rule for rule in self.context.package(self.build).rules_for(self.build) if not rule.when)
+        spans = (rule.needs["nvcc"] for rule in own if "nvcc" in rule.needs and rule.severity == "warning")
         return any(in_range(toolkit.cuda, span) is False for span in spans)
-
-    def _is_installed(self, toolkit: CudaRelease) -> bool:
-        nvcc = self.context.target.nvcc
-        return nvcc is not None and len(nvcc.parts) > 1 and nvcc.agrees(toolkit.cuda)
 
     def rule_findings(self, **tools: PartialVersion | None) -> list[Finding]:
         """Return what the matrix's rules say of compiling with these tools."""
@@ -99,9 +93,7 @@ class CompileJob:
             *rules.check_build(self.build, context),
             *(rules.check_pair(self.build, self.torch, context) if self.torch else ()),
         ]
-        return findings + [
-            finding for finding in own if finding.cause in _TOOL_CAUSES or finding.missing in ("nvcc", "gcc")
-        ]
+        return findings + [found for found in own if found.cause in _TOOL_CAUSES or found.missing in ("nvcc", "gcc")]
 
     def _against_torch(self, toolkit: CudaRelease) -> Iterator[Finding]:
         torch = self.torch
@@ -193,9 +185,8 @@ class CompileJob:
     def _toolkit_independent_findings(self) -> Iterator[Finding]:
         cuda, source, torch = self.context.cuda, self.recipe.get("source", ""), self.torch
         for gpu, sm in self.context.target.nvidia if self.fixed else ():
-            if not any(cuda.runs_cubin(a, sm) for a in self.fixed) and not any(
-                cuda.runs_ptx(a, sm) for a in self.with_ptx
-            ):
+            has_cubin = any(cuda.runs_cubin(code, sm) for code in self.fixed)
+            if not has_cubin and not any(cuda.runs_ptx(code, sm) for code in self.with_ptx):
                 message = f"the build script of {self.build} compiles only for {spell(self.fixed)}, not for {gpu}"
                 fix = f"Use another release, or add {sm.sm} to the script."
                 yield Finding(Cause.ARCH_NOT_IN_BUILD, "error", message, fix, source, (self.build.name,))
@@ -204,9 +195,8 @@ class CompileJob:
             yield unknown(message, f"Use a torch from about {self.build.uploaded[:4]}.", *self.builds)
         if torch and torch.cxx_min and self.cxx and self.cxx < torch.cxx_min and not self.downloads_a_wheel:
             message = f"{self.build} compiles as C++{self.cxx}, and the headers of {torch} demand C++{torch.cxx_min}"
-            yield self.error(
-                Cause.PACKAGE_VERSION_CONFLICT, message, f"Use an older torch or a newer {self.build.name}.", source
-            )
+            fix = f"Use an older torch or a newer {self.build.name}."
+            yield self.error(Cause.PACKAGE_VERSION_CONFLICT, message, fix, source)
 
 
 @lru_cache(maxsize=256)
@@ -232,3 +222,32 @@ def job_for(build: Build, torch: Build | None, context: Context) -> CompileJob |
     if recipe.get("against") == "none":
         return CompileJob(build, recipe, None, context)
     return CompileJob(build, recipe, torch, context) if torch and torch.cuda else None
+
+
+def distance(toolkit: PartialVersion, cuda: PartialVersion) -> tuple[bool, int]:
+    """Return the sort key for toolkits of a build's major: its own CUDA, then later minors, then earlier ones.
+
+    A build that names only its major takes the newest first.
+    """
+    if len(cuda.parts) == 1:
+        return False, -toolkit.parts[1]
+    return toolkit.below(cuda), abs(toolkit.parts[1] - cuda.parts[1])
+
+
+def driver_floor(
+    toolkit: PartialVersion, target: Target, matrix: Matrix, *, ptx: bool = False
+) -> PartialVersion | None:
+    """Return the lowest driver for what a toolkit compiles. Its PTX needs the driver that it was released with."""
+    floor = (matrix.cuda.paired_driver if ptx else matrix.cuda.floor)(toolkit, target.windows_driver)
+    return floor.driver if floor else None
+
+
+def differs_from(cuda: PartialVersion | None, target: Target) -> bool:
+    """Tell whether the target's toolkit is known to be another release than a build's CUDA."""
+    return bool(cuda and target.nvcc and not target.nvcc.first(2).agrees(cuda))
+
+
+def is_ahead_of_driver(target: Target, matrix: Matrix) -> bool:
+    """Tell whether the target's toolkit is known to be newer than the CUDA of its driver."""
+    newest = target.driver and matrix.cuda.paired_cuda(target.driver)
+    return bool(newest and target.nvcc and newest.below(target.nvcc.first(2)))

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envpin.compat.arch import has_cuda_code, runs_only_from_ptx
+from envpin.compat.compiling import driver_floor
 from envpin.compat.context import Context, describe, needs_flag
 from envpin.compat.rules import demands
 from envpin.compat.toolchain import toolchain_for
-from envpin.compat.toolkits import driver_floor
 from envpin.matrix.cuda import Floor
 from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, PartialVersion, Stack, Target

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import permutations
 
-from envpin.compat import abi, arch, driver, install, libraries, requirements, rules, toolchain, vendor
+from envpin.compat import abi, arch, driver, install, libraries, requirements, rules, toolchain
 from envpin.compat.context import NUMPY, TORCH, Context, describe
 from envpin.compat.records import recorded_findings
 from envpin.matrix.store import Matrix
@@ -18,9 +18,9 @@ _BuildCheck = Callable[[Build, Context], Iterable[Finding]]
 
 _BUILD_CHECKS = (
     install.check_build,
-    vendor.check_build,
+    arch.check_vendor,
     rules.check_build,
-    arch.check_build,
+    arch.check_kernels,
     driver.check_build,
     toolchain.check_build,
     libraries.check_build,
@@ -37,7 +37,7 @@ _PAIR_CHECKS = (
 """`Judge.concerns` must hold for each pair of which one of these can find something."""
 _STATED_PAIR_CHECKS = (requirements.check_pair, install.check_pair, rules.check_pair)
 _DERIVED_PAIR_CHECKS = tuple(check for check in _PAIR_CHECKS if check not in _STATED_PAIR_CHECKS)
-_STACK_CHECKS = (vendor.check_stack, requirements.check_stack, libraries.check_stack)
+_STACK_CHECKS = (arch.check_stack, requirements.check_stack, libraries.check_stack)
 
 
 @lru_cache(maxsize=128)
@@ -57,7 +57,7 @@ class Judge:
         self._by_pair: dict[tuple[Build, Build], list[Finding]] = {}
         self._peers: dict[Build, set[str]] = {}
         gpus, machine = Target(target.gpus), Target(target.gpus, target.driver, platform=target.platform)
-        parts = {vendor.check_build: gpus, arch.check_build: gpus, driver.check_build: machine}
+        parts = {arch.check_vendor: gpus, arch.check_kernels: gpus, driver.check_build: machine}
         self._hardware: dict[_BuildCheck, Callable[[Build], list[Finding]]] = {
             check: _shared(check, part, matrix) for check, part in parts.items()
         }
@@ -144,7 +144,7 @@ class Judge:
     def check_stack(self, stack: Stack) -> list[Finding]:
         """Return what only the whole stack shows."""
         context = self.context
-        findings = [finding for family in _STACK_CHECKS for finding in family(stack, context)]
+        findings = [finding for check in _STACK_CHECKS for finding in check(stack, context)]
         if toolchain.compiles_something(stack, context):
             for build, other in permutations(self._known(stack), 2):
                 findings += errors_in(rules.when_compiling(build, other, context))
@@ -155,9 +155,9 @@ class Judge:
         for build in stack.builds:
             findings += self.check_build(build)
         for build in self._known(stack):
-            findings += (
-                found for other in stack.builds if other is not build for found in self.check_pair(build, other)
-            )
+            for other in stack.builds:
+                if other is not build:
+                    findings += self.check_pair(build, other)
         return list(by_severity(findings + self.check_stack(stack)))
 
     def _known(self, stack: Stack) -> list[Build]:

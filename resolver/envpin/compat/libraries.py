@@ -126,8 +126,7 @@ def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
 
 def _lends(other: Build, build: Build, context: Context) -> bool:
     """Tell whether `other` brings NVIDIA's wheels for the CUDA that `build` loads. Old frameworks link theirs in."""
-    brings = (
-        other is not build and context.package(other).kind == "framework" and not _needs_system_cuda(other, context)
-    )
-    brings = brings and any(name.startswith("nvidia-cudnn") for name in context.nvidia_libraries(other))
+    if other is build or context.package(other).kind != "framework" or _needs_system_cuda(other, context):
+        return False
+    brings = any(name.startswith("nvidia-cudnn") for name in context.nvidia_libraries(other))
     return bool(brings and other.cuda and build.cuda and other.cuda.major == build.cuda.major)

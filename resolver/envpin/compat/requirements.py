@@ -4,24 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from packaging.requirements import Requirement
-
 from envpin.compat.abi import is_binary_extension
 from envpin.compat.context import TORCH, Context, needs_flag, unknown
 from envpin.model import Build, Cause, Finding, Stack
 from envpin.model.requirements import applies, name_of, parse_stored
 
 
-def checked_at_import(build: Build, name: str, context: Context) -> list[Requirement]:
-    return [parse_stored(text) for text in build.checks if name_of(text) == name and context.applies(text, build)]
-
-
 def _by_python(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     """Yield the unmet requirements that depend on the Python, for a target that states none."""
-    texts = context.mentioned(build).get(other.name, ())
-    needs = [
-        need for need in map(parse_stored, texts) if need.marker and need not in context.required(build, other.name)
-    ]
+    mentioned = map(parse_stored, context.mentioned(build)[other.name])
+    needs = [need for need in mentioned if need.marker and need not in context.required(build, other.name)]
     unmet = [need for need in needs if not need.specifier.contains(other.version, prereleases=True)]
     shared = [python for python in context.pythons(build) if python in context.pythons(other)] if unmet else []
     platform = context.platform_of(build)
@@ -40,7 +32,8 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
     if context.target.python is None and other.name in context.mentioned(build):
         yield from _by_python(build, other, context)
     demands = [("requires", need) for need in context.required(build, other.name)]
-    demands += [("checks at import for", need) for need in checked_at_import(build, other.name, context)]
+    checks = (text for text in build.checks if name_of(text) == other.name and context.applies(text, build))
+    demands += [("checks at import for", parse_stored(text)) for text in checks]
     for verb, need in demands:
         if need.specifier.contains(other.version, prereleases=True):
             continue
@@ -65,8 +58,7 @@ def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
             continue
         offers = context.extras(build)
         plugins = {name for _, brought in offers for name in brought}
-        if not any(
-            other.name in plugins or (other.cuda and context.required(build, other.name)) for other in stack.builds
-        ):
+        required = (other for other in stack.builds if other.cuda and context.required(build, other.name))
+        if plugins.isdisjoint(stack.packages) and not any(required):
             fix = f"Add the extra, as in '{offers[0][0].pin}'." if offers else "Add its GPU plugin to the pins."
             yield unknown(f"{build} runs on the CPU unless its GPU plugin is installed", fix, build)

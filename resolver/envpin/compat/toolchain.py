@@ -122,11 +122,8 @@ def _best_toolkit(jobs: Sequence[CompileJob], matrix: Matrix) -> CudaRelease | N
 
 
 def _gcc_is_safe(major: int, toolkit: CudaRelease, jobs: Sequence[CompileJob]) -> bool:
-    findings = (
-        finding
-        for job in jobs
-        for finding in job.rule_findings(nvcc=toolkit.cuda, gcc=PartialVersion.parse(str(major)))
-    )
+    gcc = PartialVersion.parse(str(major))
+    findings = (finding for job in jobs for finding in job.rule_findings(nvcc=toolkit.cuda, gcc=gcc))
     return not any(finding.missing == "gcc" or finding.cause is Cause.HOST_COMPILER_UNSUPPORTED for finding in findings)
 
 

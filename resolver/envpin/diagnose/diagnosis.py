@@ -9,7 +9,7 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
-from envpin.compat import toolkits
+from envpin.compat.compiling import differs_from, is_ahead_of_driver
 from envpin.compat.context import TORCH
 from envpin.compat.stand_ins import local_extension
 from envpin.diagnose.decide import Decision, Match, StackFacts, decide, find_matches
@@ -21,7 +21,7 @@ from envpin.model import Cause, Finding, PartialVersion, Target, Verdict
 from envpin.model.finding import by_severity, errors_in
 from envpin.model.tags import cuda_of_variant
 from envpin.solve.check import check
-from envpin.solve.matching import Unversioned
+from envpin.solve.pinned import Unversioned
 
 _BUILDS_AN_EXTENSION = re.compile(
     r"Error building extension|Error compiling objects for extension|DTORCH_EXTENSION_NAME|ninja: build stopped"
@@ -98,8 +98,8 @@ def _observed(environment: PastedEnvironment, matrix: Matrix) -> frozenset[str]:
     cuda = cuda_of_variant(variant)
     holding = {
         "cpu-torch": variant == "cpu",
-        "toolkit-differs": toolkits.differs_from(PartialVersion.parse(cuda) if cuda else None, target),
-        "driver-behind-toolkit": toolkits.is_ahead_of_driver(target, matrix),
+        "toolkit-differs": differs_from(PartialVersion.parse(cuda) if cuda else None, target),
+        "driver-behind-toolkit": is_ahead_of_driver(target, matrix),
     }
     return frozenset(name for name, holds in holding.items() if holds)
 

@@ -15,7 +15,7 @@ from envpin.host.probe import partial_version
 from envpin.model import Build, Level
 from envpin.model.requirements import name_of
 from envpin.model.spans import version_or_none
-from envpin.solve.matching import matching_builds
+from envpin.solve.pinned import matching_builds
 
 
 @dataclass

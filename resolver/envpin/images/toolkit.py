@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from envpin.compat.compiling import distance, driver_floor
 from envpin.compat.context import Context
 from envpin.compat.libraries import cudnn_major
 from envpin.compat.toolchain import build_script_variables, proven_toolkits, toolchain_for
-from envpin.compat.toolkits import distance, driver_floor
 from envpin.images.catalog import Catalog, CudaImage
 from envpin.matrix.store import Matrix
 from envpin.model import Arch, Build, PartialVersion, Stack, Target

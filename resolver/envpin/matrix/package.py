@@ -160,6 +160,9 @@ class Package:
         row = {"version": str(version), "platform": "any", "variant": variant, "declared": True, "confirmed": False}
         return _make_build(self.name, {**row, **facts}, (), self.facts, ())
 
+    def rules_for(self, build: Build) -> Iterator[Rule]:
+        return (rule for rule in self.rules if within(build.version, rule.versions))
+
     def compile_of(self, build: Build) -> Row | None:
         """How this build compiles CUDA code on the user's machine, if it does."""
         for row in reversed(self.compiles):

@@ -128,17 +128,17 @@ class Matrix:
 
     def package(self, name: str) -> Package | None:
         name = name_of(name)
-        return self._package(name) if name in self.names else None
+        return self.package_named(name) if name in self.names else None
 
     def is_optional(self, name: str) -> bool:
         package = self.package(name)
         return bool(package and package.optional)
 
     def package_of(self, build: Build) -> Package:
-        """A build's package; for a name that the matrix lacks, an empty one of kind `plain`."""
-        return self._package(build.name)
+        return self.package_named(build.name)
 
-    def _package(self, name: str) -> Package:
+    def package_named(self, name: str) -> Package:
+        """Return the package of a normalised name, which is empty and of kind `plain` if the matrix lacks it."""
         if name not in self._packages:
             files = self._package_files.get(name, {})
             paths = {(layer, directory): layer / directory / file for (layer, directory), file in files.items()}

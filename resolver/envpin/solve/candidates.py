@@ -82,10 +82,8 @@ class Candidates:
 
     def _lists(self, package: Package, specifier: SpecifierSet) -> bool:
         last_day = (self.options.as_of or date.max).isoformat()
-        releases = admitted(package, str(specifier))
-        return any(
-            row.get("uploaded", "") <= last_day for release in releases for row in package.versions.get(release, ())
-        )
+        rows = (row for release in admitted(package, str(specifier)) for row in package.versions.get(release, ()))
+        return any(row.get("uploaded", "") <= last_day for row in rows)
 
     @cached_property
     def _unlisted_pins(self) -> list[Build]:
@@ -98,11 +96,8 @@ class Candidates:
     def order(self) -> list[str]:
         """The packages that the request can reach, in the order in which they get their newest release."""
         left_alone = {name_of(requirement.name) for requirement in self.passed_over} - set(self.requested)
-        return package_order(
-            self.requested,
-            [name for name in reachable(self.requested, self.matrix) if name not in left_alone],
-            self.matrix,
-        )
+        names = [name for name in reachable(self.requested, self.matrix) if name not in left_alone]
+        return package_order(self.requested, names, self.matrix)
 
     def releases(self, name: str) -> Iterator[list[Build]]:
         """Yield the builds of each release that the request admits, best first, before any is judged."""
@@ -138,10 +133,8 @@ class Candidates:
         elif build.yanked and not exact_pin(self.specifiers.get(build.name, SpecifierSet())):
             reason, fix = "was yanked", ""
         elif not build.confirmed and kind != "plain":
-            reason, fix = (
-                "is not confirmed by any source",
-                f"Read it: `envpin harvest {build.name} --index URL --matrix DIR`.",
-            )
+            reason = "is not confirmed by any source"
+            fix = f"Read it: `envpin harvest {build.name} --index URL --matrix DIR`."
         elif build.level < options.min_evidence == Level.INSPECTED:
             reason, fix = f"is only {build.level}", "Lower --min-evidence."
         elif self.target.nvidia and self.context.package(build).gpu_extras and not (build.extra or build.variant):

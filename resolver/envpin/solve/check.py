@@ -20,7 +20,6 @@ from envpin.model import Build, Finding, Stack, Target, Verdict
 from envpin.model.finding import by_severity, errors_in
 from envpin.model.requirements import exact_pin, name_of
 from envpin.solve import notes
-from envpin.solve.matching import platforms_of
 from envpin.solve.order import members
 from envpin.solve.pinned import Pinned
 
@@ -45,7 +44,7 @@ def check(
     """
     outcomes = [
         _judge(Pinned(pins, replace(target, platform=platform), matrix, exact, complete, extra_builds))
-        for platform in platforms_of(target)
+        for platform in _platforms_of(target)
     ]
     # A platform for which some pinned build is not made is not the one that the user means.
     verdicts = [verdict for verdict, exists in outcomes if exists] or [outcomes[0][0]]
@@ -56,6 +55,15 @@ def check(
     refusals = [error for file in limits for error in check_file(file, pinned, context)]
     verdict = replace(first, target=target, assumed=_assumed(stack, verdicts, context), evidence=level)
     return conclude(verdict, [*refusals, *_across_platforms(verdicts)])
+
+
+def _platforms_of(target: Target) -> list[str]:
+    """The platforms that the target can be, likeliest first. Its other facts can rule some out."""
+    fixed = target.platform or next((gpu.platform for gpu in target.gpus if gpu.platform), None)
+    if fixed or target.msvc:
+        return [fixed or "windows"]
+    linux_only = target.glibc or target.gcc or (target.driver and len(target.driver.parts) > 2)
+    return ["linux", "linux-aarch64"] if linux_only else ["linux", "windows", "linux-aarch64"]
 
 
 def _across_platforms(verdicts: Sequence[Verdict]) -> Sequence[Finding]:
@@ -156,9 +164,8 @@ def _left_out(stack: Stack, pinned: Pinned) -> Iterator[Finding]:
         finding = unknown(message, f"Add '{bound.requirement}' to the pins.", owner)
         needs = [need for build in stack.builds for need in context.required(build, name)]
         releases = [release for member in members(name, pinned.matrix) for release in member.versions] or [_FAR_FUTURE]
-        picked = next(
-            (release for release in releases if all(need.specifier.contains(release) for need in needs)), None
-        )
+        allowed = (release for release in releases if all(need.specifier.contains(release) for need in needs))
+        picked = next(allowed, None)
         if bound.pull and not bound.build and not needs:
             yield finding
         elif not pinned.complete and picked and not bound.requirement.specifier.contains(picked):

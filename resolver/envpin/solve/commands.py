@@ -34,13 +34,13 @@ def _unmarked(requirement: Requirement) -> str:
 
 
 def _public(url: str) -> str:
-    from envpin.index.urls import public_url
+    from envpin.index.urls import public_url  # Importing urllib slows every `resolve`.
 
     return public_url(url)
 
 
 def install_commands(stack: Stack, problem: Problem) -> tuple[tuple[str, str], ...]:
-    target, matrix = problem.target, problem.matrix
+    target, matrix, context = problem.target, problem.matrix, problem.context
     windows = target.platform == "windows"
 
     def line(parts: Sequence[str]) -> str:
@@ -54,24 +54,19 @@ def install_commands(stack: Stack, problem: Problem) -> tuple[tuple[str, str], .
     listed = [
         build
         for build in stack.builds
-        if (build.name in stack.requested or not problem.context.package(build).optional) and build.index != "local"
+        if (build.name in stack.requested or not context.package(build).optional) and build.index != "local"
     ]
-    against_torch = [
-        build for build in listed if build.platform == "source" and problem.context.package(build).kind == "extension"
-    ]
+    sources = (build for build in listed if build.platform == "source")
+    against_torch = [build for build in sources if context.package(build).kind == "extension"]
     last = [_spec(build, stack, problem) for build in against_torch]
     first = [_spec(build, stack, problem) for build in listed if build not in against_torch]
     if last:
         # What requires a source build must wait for it, or the installer would build it in isolation.
-        waiting = [
-            _spec(build, stack, problem)
-            for build in listed
-            if any(problem.context.required(build, source.name) for source in against_torch)
-        ]
-        last += [spec for spec in waiting if spec not in last]
+        waiting = (build for build in listed if any(context.required(build, source.name) for source in against_torch))
+        last += [_spec(build, stack, problem) for build in waiting if build not in against_torch]
         first = [spec for spec in first if spec not in last]
         first += [tool for tool in words(matrix.settings.get("build_tools")) if not stack.get(tool)]
-    first += (f"{bound.name}{bound.specifier}" for bound in bounds_outside(stack, problem.context))
+    first += (f"{bound.name}{bound.specifier}" for bound in bounds_outside(stack, context))
     (last or first).extend(map(_unmarked, problem.passed_over))
     urls = sorted(
         {_public(url) for build in listed if not build.url and (url := matrix.index_url(build.index, build.variant))}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envpin.model import Alternative, Cause, Finding, Gpu, Level, PartialVersion
@@ -90,11 +91,11 @@ def _gpu(gpu: Gpu) -> _Fact:
 
 def _requirement(requirement: Requirement) -> _Fact:
     def swapped(request: Request, *instead: Requirement) -> Request:
-        kept = [new for old in request.requirements for new in (instead if old is requirement else (old,))]
-        constraints = [
-            new for old in request.options.constraints for new in (instead if old is requirement else (old,))
-        ]
-        return replace(request, requirements=kept, options=replace(request.options, constraints=tuple(constraints)))
+        def swap(stated: Iterable[Requirement]) -> tuple[Requirement, ...]:
+            return tuple(new for old in stated for new in (instead if old is requirement else (old,)))
+
+        options = replace(request.options, constraints=swap(request.options.constraints))
+        return replace(request, requirements=swap(request.requirements), options=options)
 
     def changes(request: Request) -> Iterator[_Variation]:
         name = name_of(requirement.name)
@@ -117,11 +118,8 @@ def _releases_around(requirement: Requirement, request: Request) -> list[Version
         if clause.operator != "==="
     }
     place = {release: at for at, release in enumerate(sorted(releases | edges, reverse=True))}
-    nearest = sorted(
-        releases,
-        key=lambda release: (min((abs(place[release] - place[edge]) for edge in edges), default=0), place[release]),
-    )
-    return nearest[:MAX_NEIGHBOURS]
+    distance = {release: min((abs(place[release] - place[edge]) for edge in edges), default=0) for release in releases}
+    return sorted(releases, key=lambda release: (distance[release], place[release]))[:MAX_NEIGHBOURS]
 
 
 def _facts(request: Request) -> list[_Fact]:
@@ -132,11 +130,8 @@ def _facts(request: Request) -> list[_Fact]:
         "pypi_only": options.pypi_only and "--pypi-only",
     }
     fields = ("cuda", "gcc", "clang", "msvc", "nvcc", "glibc", "python", "driver")
-    known = (
-        requirement
-        for requirement in (*options.constraints, *request.requirements)
-        if name_of(requirement.name) in request.matrix.names
-    )
+    stated = (*options.constraints, *request.requirements)
+    known = (requirement for requirement in stated if name_of(requirement.name) in request.matrix.names)
     return [
         *(_option(name, text) for name, text in flags.items() if text),
         *(_field(name, getattr(target, name)) for name in fields if getattr(target, name)),
@@ -200,9 +195,8 @@ def conflict_reasons(request: Request) -> list[Finding]:
     possible = problem.any_stack() is not None
     if possible and request.options.min_evidence >= Level.BUILT:
         message = f"no set for this request has a record at level {request.options.min_evidence} on this target"
-        return [
-            Finding(Cause.EVIDENCE, "error", message, "Lower --min-evidence, or prove one with `envpin matrix run`.")
-        ]
+        fix = "Lower --min-evidence, or prove one with `envpin matrix run`."
+        return [Finding(Cause.EVIDENCE, "error", message, fix)]
     if possible and not request.target.python:
         problem = request.on(python=request.pythons[0]).problem().in_tier(ERRORS_ONLY)
     for name in sorted(problem.requested, key=lambda name: (any(problem.domain(name)), problem.order.index(name))):
@@ -225,14 +219,10 @@ def _every_release_fails(name: str, problem: Problem) -> list[Finding]:
 
 
 def _no_release(name: str, problem: Problem) -> Finding:
-    wanted, platform = f"{name}{problem.specifiers.get(name, '')}", problem.target.wheel_platform
+    specifier = problem.specifiers.get(name, SpecifierSet())
+    wanted, platform = f"{name}{specifier}", problem.target.wheel_platform
     builds = [build for member in members(name, problem.matrix) for build in member.builds]
-    matching = (
-        [build for build in builds if problem.specifiers[name].contains(build.version, prereleases=True)]
-        if name in problem.specifiers
-        else builds
-    )
-    if matching:
+    if matching := [build for build in builds if specifier.contains(build.version, prereleases=True)]:
         platforms = ", ".join(sorted({build.platform for build in matching}))
         message = f"{wanted} has no build for {platform} with what was asked; it has builds for {platforms}"
         return Finding(Cause.PLATFORM_UNSUPPORTED, "error", message, "", matching[0].origin, (name,))

@@ -53,11 +53,9 @@ def package_order(requested: Sequence[str], names: Sequence[str], matrix: Matrix
 
 def best_first(builds: Sequence[Build], context: Context) -> list[Build]:
     """Sort one release's builds: wheels before source, PyPI's first, then the newest CUDA that the driver knows."""
-    driver = context.target.driver
+    driver, gpus = context.target.driver, context.target.gpus
     known = driver and context.cuda.paired_cuda(driver)
-    no_gpu_code = context.target.gpus and not any(
-        gpu.sm or gpu.gfx or gpu.vendor == "intel" for gpu in context.target.gpus
-    )
+    no_gpu_code = gpus and not any(gpu.sm or gpu.gfx or gpu.vendor == "intel" for gpu in gpus)
 
     def rank(build: Build) -> tuple[object, ...]:
         parts = build.cuda.parts if build.cuda else tuple(map(int, filter(str.isdigit, build.variant[4:].split("."))))

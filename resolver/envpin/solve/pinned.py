@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence, Set
+from dataclasses import replace
 from itertools import combinations, product
 from math import prod
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from envpin.compat.abi import torch_in_tag
-from envpin.compat.context import needs_flag, unknown
+from envpin.compat.context import Context, needs_flag, unknown
 from envpin.compat.install import INSTALL_CAUSES
 from envpin.compat.judge import Judge
+from envpin.compat.stand_ins import labelled
 from envpin.matrix.package import Package
 from envpin.matrix.store import Matrix
-from envpin.model import Build, Cause, Finding, Stack, Target
+from envpin.model import PYPI, Build, Cause, Finding, Stack, Target
 from envpin.model.finding import errors_in
-from envpin.model.requirements import applies, name_of
+from envpin.model.requirements import applies, exact_pin, name_of
+from envpin.model.tags import variant_in
 from envpin.solve import notes
-from envpin.solve.matching import matching_builds
 from envpin.solve.order import best_first, display_order, members
 from envpin.solve.search import BuildSearch
 
@@ -50,10 +54,8 @@ class Pinned:
         listed = [name for name in by_name if name not in self.domains]
         for name in listed:
             self._add(name, by_name[name], exact, by_name.keys())
-        unlisted = (
-            name for name in listed if name not in matrix.names and not matrix.named_in("nvidia_libraries", name)
-        )
-        self.notes += notes.passed_over(unlisted, matrix)
+        not_nvidia = (name for name in listed if not matrix.named_in("nvidia_libraries", name))
+        self.notes += notes.passed_over((name for name in not_nvidia if name not in matrix.names), matrix)
         self.implied: set[str] = set()
         if not complete:
             self._imply()
@@ -142,10 +144,8 @@ class Pinned:
         return findings
 
     def between(self, first: Build, second: Build) -> list[Finding]:
-        pairs = ((first, second), (second, first))
-        return [
-            found for build, other in pairs if self._is_judged(build) for found in self.judge.check_pair(build, other)
-        ]
+        pairs = (pair for pair in ((first, second), (second, first)) if self._is_judged(pair[0]))
+        return [finding for pair in pairs for finding in self.judge.check_pair(*pair)]
 
     def _errors(self, build: Build) -> list[Finding]:
         return errors_in(self.own(build))
@@ -194,9 +194,7 @@ class Pinned:
             choices.append(domain if build.name in named else list(kinds.values()))
         if prod(map(len, choices)) > MAX_INTERPRETATIONS:
             return True
-        return any(
-            not errors_in(self.judge.check_stack(self.stack(interpretation))) for interpretation in product(*choices)
-        )
+        return any(not errors_in(self.judge.check_stack(stack)) for stack in map(self.stack, product(*choices)))
 
     def likeliest_interpretation(self) -> list[Build]:
         """Return, for each package in turn, the best build among those with the fewest kinds of error."""
@@ -212,3 +210,87 @@ class Pinned:
             meant = [build for build in builds if build.cuda] if name in self.implied and self.target.nvidia else []
             chosen.append(min(meant or builds, key=errors))
         return chosen
+
+
+_ABI_IN_TAG = re.compile(r"cxx11abi(true|false)")
+
+
+class Unversioned(Requirement):
+    """A package that is known to be installed, at a version that nobody stated. Findings call it by its name alone."""
+
+
+def matching_builds(pins: Sequence[Requirement], context: Context, exact: bool) -> list[Build]:
+    """The builds that all the pins of one package can mean, best first; a stand-in if the matrix has none."""
+    name, matrix = name_of(pins[0].name), context.matrix
+    specifier = SpecifierSet(",".join(str(pin.specifier) for pin in pins))
+    pinned = exact_pin(specifier)
+    tag = (pinned.local or "") if pinned else ""
+    extras = {name_of(extra) for pin in pins for extra in pin.extras}
+    packages = members(name, matrix) or [matrix.package_named(name)]
+    if not any(pin.url for pin in pins) or any(build.url for package in packages for build in package.builds):
+        for span in _spans(specifier, pinned, exact):
+            matching = [
+                (package, release)
+                for package in packages
+                for release in package.versions
+                if span.contains(release, prereleases=True)
+            ]
+            for platform in (context.target.wheel_platform, None):
+                found = [
+                    build
+                    for package, release in matching
+                    for build in _of_release(package, release, tag, extras, platform, context)
+                ]
+                # A platform lacks a build for certain only on PyPI, whose files were listed.
+                if found and (platform or not (tag or context.target.cuda)):
+                    found = [build for build in found if not build.yanked] or found
+                    by_name_alone = isinstance(pins[0], Unversioned)
+                    return [labelled(build, build.name) for build in found] if by_name_alone else found
+    return [_stand_in(packages[0], pinned, context)] if pinned else []
+
+
+def _spans(specifier: SpecifierSet, pinned: Version | None, exact: bool) -> list[SpecifierSet]:
+    """Return the ranges to try in turn: `==1.10` is some 1.10.x, and `==2.8.0` else a 2.8.0.postN."""
+    if pinned is None:
+        return [specifier]
+    others = ",".join(str(clause) for clause in specifier if exact_pin(SpecifierSet(str(clause))) != pinned)
+    precise, loose = (SpecifierSet(f"=={text},{others}") for text in (pinned.public, f"{pinned.base_version}.*"))
+    if exact or pinned.public != pinned.base_version:
+        return [precise]
+    return [loose] if len(pinned.release) < 3 else [precise, loose]
+
+
+def _of_release(
+    package: Package, release: Version, tag: str, extras: set[str], platform: str | None, context: Context
+) -> list[Build]:
+    builds = package.builds_of(release, platform)
+    offered = extras.intersection(build.extra for build in builds)
+    builds = [build for build in builds if (build.extra in offered if offered else not build.extra)]
+    cuda = context.target.cuda
+    takes_cuda_flag = package.kind == "framework" or package.follows
+    if tag:
+        # torch reports a tag even where PyPI's file name has none.
+        tagged = [build for build in builds if build.version.local == tag]
+        builds = tagged or [build for build in builds if build.variant == tag]
+    elif cuda and takes_cuda_flag and any(build.cuda for build in package.builds_of(release)):
+        builds = best_first([build for build in builds if build.cuda and build.cuda.agrees(cuda)], context)[:1]
+    else:
+        untagged = [build for build in builds if not build.version.local]
+        on_pypi = [build for build in untagged if build.index == PYPI]
+        # PyTorch's index gives some of torch's companions no tag, so their version cannot say where they are from.
+        builds = on_pypi if on_pypi and not package.follows else untagged
+    return best_first(builds, context)
+
+
+def _stand_in(package: Package, version: Version, context: Context) -> Build:
+    """Return a build that the matrix lacks, with the CUDA and ABI that a tag such as `cu122cxx11abifalse` states."""
+    tag, facts = version.local or "", dict[str, object]()
+    variant = variant_in(tag)
+    if not variant and context.target.cuda and package.kind == "framework":
+        facts["cuda"] = str(context.target.cuda)
+    if match := _ABI_IN_TAG.search(tag):
+        facts["cxx11_abi"] = match[1] == "true"
+    build = package.unread(version, variant, **facts)
+    # An unlisted release of a package that only exists as source is still compiled.
+    newest = package.builds_of(next(iter(package.versions))) if package.versions and not tag else []
+    return replace(build, platform="source") if {other.platform for other in newest} == {"source"} else build

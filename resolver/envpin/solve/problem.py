@@ -71,9 +71,8 @@ class _Memory:
     def span(self, tier: int, build: Build, name: str) -> str:
         """Return a range outside which no release of a package fits `build`, whatever its local tag."""
         if (span := self._spans.get((tier, build, name))) is None:
-            blocking = (
-                span for span, finding in self._judge.ranges(build, name) if not finding or _first_tier(finding) > tier
-            )
+            ranges = self._judge.ranges(build, name)
+            blocking = (span for span, finding in ranges if not finding or _first_tier(finding) > tier)
             span = ",".join(span for span in blocking if span and "+" not in span and "===" not in span)
             self._spans[tier, build, name] = span
         return span
@@ -89,7 +88,7 @@ class Solution(NamedTuple):
 
 
 class Problem(Candidates):
-    """The methods judge by `tier`, which is the strictest unless `in_tier` gave another."""
+    """Searches among the candidates. They judge by `tier`: the strictest, unless `in_tier` gave another."""
 
     tier = STRICT
 
@@ -146,14 +145,12 @@ class Problem(Candidates):
         options, pinned = self.options, exact_pin(self.specifiers.get(package.name, SpecifierSet())) is not None
         # The key is all that `builds_of` and `fault` read of the request.
         key = package, pinned, self._extras(package.name), *map(str, self._unlisted_pins)
-        judged = _memory(self.judge).releases.setdefault(
-            (key, options.pypi_only, options.as_of, options.min_evidence), {}
-        )
+        flags = options.pypi_only, options.as_of, options.min_evidence
+        judged = _memory(self.judge).releases.setdefault((key, flags), {})
         for release in releases:
             if (candidates := judged.get(release)) is None:
-                candidates = judged[release] = list(
-                    filter(None, map(self._candidate, self.builds_of(package, release)))
-                )
+                builds = self.builds_of(package, release)
+                candidates = judged[release] = list(filter(None, map(self._candidate, builds)))
             for candidate in candidates:
                 if candidate.tier <= self.tier and (not span or within(candidate.build.version, span)):
                     yield candidate
@@ -184,14 +181,10 @@ class Problem(Candidates):
             span, early = str(self.specifiers.get(name, "")), []
             for package in members(name, self.matrix):
                 if build := like and like.get(package.name):
-                    same = [
-                        release for release in admitted(package, span) if release == parse_version(build.version.public)
-                    ]
-                    early += [
-                        candidate.build
-                        for candidate in lenient._candidates(package, same, span)
-                        if candidate.build is build
-                    ]
+                    public = parse_version(build.version.public)
+                    same = [release for release in admitted(package, span) if release == public]
+                    if any(candidate.build is build for candidate in lenient._candidates(package, same, span)):
+                        early.append(build)
             yield from early
             yield from (build for build in lenient.domain(name) if build not in early)
 
@@ -242,9 +235,8 @@ class Problem(Candidates):
             return fits
 
         fits = partial(memory.fits, self.tier) if rejections is None else noting
-        search = BuildSearch(
-            self.order, domain or self.domain, fits, self.requested, self.wants, partial(memory.span, self.tier)
-        )
+        span = partial(memory.span, self.tier)
+        search = BuildSearch(self.order, domain or self.domain, fits, self.requested, self.wants, span)
         while (chosen := search.best() if best else search.any()) is not None:
             builds = list({chosen[name]: None for name in self.order if name in chosen})
             stack = Stack(display_order(builds, self.asked_for, self.context), self.asked_for)

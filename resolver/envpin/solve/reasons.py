@@ -8,7 +8,8 @@ from itertools import chain
 
 from packaging.version import Version
 
-from envpin.compat.vendor import vendors_of
+from envpin.compat.arch import vendors_of
+from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, Stack
 from envpin.solve.order import members
 from envpin.solve.problem import Problem
@@ -67,34 +68,33 @@ def _no_partner(build: Build, name: str, problem: Problem, depth: int) -> Findin
     return problem.clash(build, usable or clashing[0]) if clashing else None
 
 
+def leading_builds(stack: Stack, matrix: Matrix) -> list[Build]:
+    """Return the builds whose age the user cares about: the requested ones and the frameworks."""
+    return [
+        build for build in stack.builds if build.name in stack.requested or matrix.package_of(build).kind == "framework"
+    ]
+
+
 def why_not_newer(stack: Stack, problem: Problem) -> Iterator[Finding]:
-    """Yield what stops the next release and the newest one of each requested package and each framework."""
-    for chosen in stack.builds:
+    """Yield what stops the next release and the newest one of each leading build."""
+    for chosen in leading_builds(stack, problem.matrix):
         package = problem.context.package(chosen)
-        if chosen.name not in stack.requested and package.kind != "framework":
-            continue
         newer = [release for release in package.versions if release > Version(chosen.version.public)]
         told = set()
         for release in dict.fromkeys((*newer[-1:], *newer[:1])):
             reason = _why_not(chosen, release, stack, problem)
-            if reason and (kind := (reason.cause, reason.source == "the request")) not in told:
+            if reason and (kind := (reason.cause, reason.held_back_by)) not in told:
                 told.add(kind)
                 message = f"not {chosen.name} {release}: {reason.message}"
-                yield reason._replace(
-                    severity="note", message=message, fix="", held_back_by=reason.held_back_by or "matrix"
-                )
+                held_back_by = reason.held_back_by or "matrix"
+                yield reason._replace(severity="note", message=message, fix="", held_back_by=held_back_by)
 
 
 def _why_not(chosen: Build, release: Version, stack: Stack, problem: Problem) -> Finding | None:
     specifier = problem.specifiers.get(chosen.name)
     if specifier and not specifier.contains(release, prereleases=True):
-        return Finding(
-            Cause.EXCLUDED,
-            "note",
-            f"you asked for {chosen.name}{specifier}",
-            source="the request",
-            held_back_by="request",
-        )
+        message = f"you asked for {chosen.name}{specifier}"
+        return Finding(Cause.EXCLUDED, "note", message, source="the request", held_back_by="request")
     builds = relevant(problem.builds_of(problem.context.package(chosen), release), problem)
     if not builds:
         return Finding(Cause.PLATFORM_UNSUPPORTED, "note", f"it has no wheel for {problem.target.wheel_platform}")

@@ -19,9 +19,7 @@ from envpin.solve import notes
 from envpin.solve.choose import Answer, Request
 from envpin.solve.commands import install_commands
 from envpin.solve.options import Options
-from envpin.solve.reasons import why_not_newer
-
-__all__ = ["Options", "resolve"]
+from envpin.solve.reasons import leading_builds, why_not_newer
 
 _DEFAULTS = Options()
 
@@ -42,18 +40,15 @@ def resolve(
 
     stack, problem = answer.stack, request.on(python=answer.target.python).problem()
     findings = for_chosen_stack(problem.judge.stack(stack))
-    findings += overlaps.check_names(
-        {*stack.packages, *(name_of(asked.name) for asked in problem.requirements)}, matrix
-    )
+    asked = (name_of(requirement.name) for requirement in problem.requirements)
+    findings += overlaps.check_names({*stack.packages, *asked}, matrix)
     findings += notes.passed_over((name_of(requirement.name) for requirement in problem.passed_over), matrix)
     findings += notes.unjudged_dependencies(stack, problem.context)
     findings += notes.source_builds(stack, problem.context)
     alternatives: list[Alternative] = []
     if options.explain:
-        held_back = answer.evidence >= Level.BUILT and not all(
-            _is_latest(build, matrix) for build in _leads(stack, matrix)
-        )
-        newest = request.newest() if held_back else answer
+        is_latest = all(_is_latest(build, matrix) for build in leading_builds(stack, matrix))
+        newest = request.newest() if answer.evidence >= Level.BUILT and not is_latest else answer
         findings += _not_newer(answer, newest or answer, request)
         alternatives += _for_older_drivers(answer, request) if target.driver is None else ()
     return Resolution(
@@ -78,26 +73,15 @@ def _usable(stack: Stack, target: Target, matrix: Matrix) -> Stack:
 
 def _not_newer(answer: Answer, newest: Answer, request: Request) -> Iterator[Finding]:
     chosen, problem = answer.stack.packages, request.on(python=newest.target.python).problem()
-    leads = _leads(newest.stack, request.matrix)
+    leads = leading_builds(newest.stack, request.matrix)
     if unproven := [str(build) for build in leads if chosen.get(build.name) != str(build.version)]:
         message = f"not {', '.join(unproven)}: that fits, at level {newest.evidence}, but has no passing record here"
         yield Finding(Cause.EVIDENCE, "note", message, "Pass --prefer newest to take it.", held_back_by="matrix")
     reasons = list(why_not_newer(newest.stack, problem))
     yield from reasons
     if leads and not reasons and not unproven and all(_is_latest(build, request.matrix) for build in leads):
-        yield Finding(
-            Cause.EVIDENCE,
-            "note",
-            f"nothing newer than {', '.join(map(str, leads))} is in the matrix",
-            held_back_by="matrix",
-        )
-
-
-def _leads(stack: Stack, matrix: Matrix) -> list[Build]:
-    """Return the builds whose age the user cares about."""
-    return [
-        build for build in stack.builds if build.name in stack.requested or matrix.package_of(build).kind == "framework"
-    ]
+        message = f"nothing newer than {', '.join(map(str, leads))} is in the matrix"
+        yield Finding(Cause.EVIDENCE, "note", message, held_back_by="matrix")
 
 
 def _is_latest(build: Build, matrix: Matrix) -> bool:
@@ -113,11 +97,10 @@ def _for_older_drivers(answer: Answer | None, request: Request) -> Iterator[Alte
         if request.target.windows_driver and ceiling not in branches:
             older = older[:-1]
         answer = request.on(driver=PartialVersion.parse(str(older[-1]))).answer() if older else None
-        if answer and answer.min_driver and answer.min_driver.major < ceiling:
-            usable = answer._replace(stack=_usable(answer.stack, answer.target, request.matrix))
-            yield usable.as_alternative(f"driver {answer.min_driver.major} to {ceiling - 1}")
-        else:
+        if not (answer and answer.min_driver and answer.min_driver.major < ceiling):
             return
+        usable = answer._replace(stack=_usable(answer.stack, answer.target, request.matrix))
+        yield usable.as_alternative(f"driver {answer.min_driver.major} to {ceiling - 1}")
 
 
 def _assumed(given: Target, filled: Target, answer: Answer | None) -> tuple[str, ...]:

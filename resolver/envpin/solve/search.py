@@ -157,9 +157,8 @@ class BuildSearch:
 
     def _agenda(self, fixed: Sequence[_Pick]) -> list[str]:
         decided = {pick.name for pick in fixed}
-        return sorted(
-            (name for name in self._domains if name not in decided), key=lambda name: -self._blame_counts[name]
-        )
+        undecided = (name for name in self._domains if name not in decided)
+        return sorted(undecided, key=lambda name: -self._blame_counts[name])
 
     def _first_fit(self, name: str, trail: Sequence[_Pick]) -> _Pick | None:
         """Return the package's best pick that fits `trail` and completes no nogood."""
