@@ -23,7 +23,13 @@ def pytest_ignore_collect(collection_path):
     return any(collection_path.match(f"tests/{pattern}") for pattern in patterns) or None
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:  # With --dist loadgroup, one worker gets each file, and one all that share the Docker engine.
+        uses_docker = item.get_closest_marker("docker") or "engine" in item.fixturenames
+        item.add_marker(
+            pytest.mark.xdist_group("docker" if uses_docker else f"{item.path.parent.name}.{item.path.stem}")
+        )
     if os.environ.get("ENVPIN_TEST_NETWORK") != "1":
         for item in items:
             if item.get_closest_marker("network"):
