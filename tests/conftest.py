@@ -23,13 +23,17 @@ def pytest_ignore_collect(collection_path):
     return any(collection_path.match(f"tests/{pattern}") for pattern in patterns) or None
 
 
+def _uses_docker(item):
+    return bool(item.get_closest_marker("docker")) or "engine" in item.fixturenames
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in items:  # With --dist loadgroup, one worker gets each file, and one all that share the Docker engine.
-        uses_docker = item.get_closest_marker("docker") or "engine" in item.fixturenames
-        item.add_marker(
-            pytest.mark.xdist_group("docker" if uses_docker else f"{item.path.parent.name}.{item.path.stem}")
-        )
+    # With --dist loadgroup, one worker gets each file. One gets all that share the Docker engine, which take longest.
+    items.sort(key=_uses_docker, reverse=True)
+    for item in items:
+        group = "docker" if _uses_docker(item) else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
     if os.environ.get("ENVPIN_TEST_NETWORK") != "1":
         for item in items:
             if item.get_closest_marker("network"):
