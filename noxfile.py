@@ -15,7 +15,7 @@ import nox
 from envpin.runs.sessions import session_cells
 
 nox.options.default_venv_backend = "none"
-QUICK = ("model", "compat", "project", "snapshots", "uv", "test_api.py", "test_redact.py")
+QUICK = ("model", "compat/test_judge.py", "project", "snapshots", "test_redact.py")
 CELLS = [nox.param(name, id=name, tags=tags) for name, tags in session_cells(sys.argv[1:]).items()]
 
 
@@ -36,7 +36,7 @@ def types(session: nox.Session) -> None:
 @nox.session(default=False)
 def quick(session: nox.Session) -> None:
     """Run the tests that take under a minute together."""
-    session.run(sys.executable, "-m", "pytest", *(f"tests/{name}" for name in QUICK), *session.posargs)
+    session.run(sys.executable, "-m", "pytest", "-n", "auto", *(f"tests/{name}" for name in QUICK), *session.posargs)
 
 
 @nox.session
