@@ -69,16 +69,13 @@ def _solver_request(state: LockState) -> LockRequest:
 
 
 def _attempt(choice: Choice, stack: Stack, state: LockState, context: LockContext) -> Attempt:
-    matrix, linked, as_of = context.matrix, context.inputs.linked, context.uv.listing.as_of
+    matrix, linked = context.matrix, context.inputs.linked
     target, own = choice.resolution.target, choice.request.requirements[: len(state.request.requirements)]
     assert target.python is not None
     indexed = replace(stack, builds=tuple(build for build in stack.builds if build.name not in linked))
     planned = plan([wanted for wanted in own if wanted.name not in linked], indexed, target, context.uv.sources)
     context.uv.read_torch_builds(indexed)
     tools = [tool for tool in build_tools_for(stack, own, state.build_requires, matrix) if tool.name not in linked]
-    day = str(choice.request.options.as_of or as_of)  # `--relax` may have moved it for the GPU packages.
-    needs = {name_of(text) for build in stack.builds for text in (build.name, *build.requires)} if day != as_of else ()
-    late = {*(name for name in needs if is_gpu_code(name, matrix)), *state.late} if needs else ()
     uv_request = UvRequest(
         python=state.patches.get(target.python, target.python),
         glibc=target.glibc or max([ASSUMED_GLIBC, *(build.glibc for build in stack.builds if build.glibc)]),
@@ -88,9 +85,19 @@ def _attempt(choice: Choice, stack: Stack, state: LockState, context: LockContex
         routes={**state.routes, **planned.routes},
         preferences=context.chooser.kept,
         only_binary=sorted(state.only_binary),
-        later=dict.fromkeys(sorted(late), day),
+        later=_later_dates(choice, stack, state, context),
     )
     return Attempt(choice, stack, planned, uv_request)
+
+
+def _later_dates(choice: Choice, stack: Stack, state: LockState, context: LockContext) -> dict[str, str]:
+    """Return the later date for the GPU packages and what they need, if `--relax` has moved `--as-of` for them."""
+    day = str(choice.request.options.as_of or "")
+    if not stack.builds or day in ("", context.uv.listing.as_of):
+        return {}
+    needs = {name_of(text) for build in stack.builds for text in (build.name, *build.requires)}
+    gpu = {name for name in needs if is_gpu_code(name, context.matrix)}
+    return dict.fromkeys(sorted(gpu | state.late), day)
 
 
 def _describe(round_: Round) -> str:
