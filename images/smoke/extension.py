@@ -60,7 +60,7 @@ def _build(gpu: Arch) -> Path:
         done = subprocess.run(
             [sys.executable, "setup.py", "build_ext", "--inplace"],
             cwd=directory,
-            env={**os.environ, "TORCH_CUDA_ARCH_LIST": str(arch)},
+            env={**os.environ, "TORCH_CUDA_ARCH_LIST": str(arch), "LIBRARY_PATH": nvcc.library_path()},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

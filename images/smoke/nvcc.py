@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -18,15 +19,30 @@ def path() -> str | None:
     return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 
 
-def version() -> str | None:
-    """Such as `12.2`. None if there is no nvcc, or it does not answer."""
-    found = path()
+def _ask(*arguments: str) -> str:
+    """What nvcc prints. Nothing if there is no nvcc, or it does not answer."""
+    if not (found := path()):
+        return ""
     try:
-        said = subprocess.check_output([found, "--version"], text=True, errors="replace", timeout=60) if found else ""
+        return subprocess.check_output(
+            [found, *arguments], stderr=subprocess.STDOUT, text=True, errors="replace", timeout=60
+        )
     except (OSError, subprocess.SubprocessError):
-        return None
-    match = re.search(r"release (\d+\.\d+)", said)
+        return ""
+
+
+def version() -> str | None:
+    """Such as `12.2`."""
+    match = re.search(r"release (\d+\.\d+)", _ask("--version"))
     return match[1] if match else None
+
+
+def library_path() -> str:
+    """A LIBRARY_PATH with nvcc's own libraries. torch looks beside nvcc, which may be a wrapper or conda's."""
+    line = re.search(r"^#\$ LIBRARIES=(.*)", _ask("--dryrun", "-c", "any.cu"), re.MULTILINE)
+    folders = [word[2:] for word in shlex.split(line[1] if line else "") if word.startswith("-L")]
+    real = [folder for folder in folders if os.path.basename(folder) != "stubs"]
+    return os.pathsep.join(filter(None, (os.environ.get("LIBRARY_PATH"), *real)))
 
 
 def flashinfer_toolchain() -> str:
