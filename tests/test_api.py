@@ -83,3 +83,8 @@ def test_doctor(cli, tmp_path):
     assert printed(checkup) == cli("doctor", "--venv", venv.path, *FLAGS).json
     assert envpin.resolve(target=saved).target.driver == envpin.resolve(target=Path(saved)).target.driver
     assert str(envpin.resolve(target=saved).target.driver) == "550"
+
+
+def test_a_conflict_is_not_laid_on_the_python_that_only_the_newest_release_needs():
+    answer = envpin.resolve(["torch==2.1.2", "numpy>=2"], gpu="a100")
+    assert {finding.cause.value for finding in answer.findings} == {"numpy-abi"}

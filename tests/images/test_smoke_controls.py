@@ -5,7 +5,7 @@ import subprocess
 from itertools import product
 
 import pytest
-from smoke import control
+from smoke import control, nvcc
 from smoke.check import Arch
 from smoke.elf import Code
 
@@ -120,3 +120,13 @@ def test_the_kernels_and_the_judge_agree_on_which_code_runs_where(matrix):
             continue
         judged = (matrix.cuda.runs_ptx if ptx else matrix.cuda.runs_cubin)(model.Arch(*code[:2], suffix), gpu)
         assert Code(ptx, Arch(*code[:2]), suffix).runs_on(Arch(*gpu[:2])) == judged, (code, suffix, ptx, gpu)
+
+
+def test_an_extension_links_with_the_libraries_of_the_toolkit_behind_a_wrapper(tmp_path, monkeypatch):
+    wrapper = tmp_path / "bin/nvcc"
+    wrapper.parent.mkdir()
+    wrapper.write_text("""#!/bin/sh\necho '#$ LIBRARIES=  "-L/a kit/lib/stubs" "-L/a kit/lib"' >&2\n""")
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("LIBRARY_PATH", "/own")
+    assert nvcc.library_path() == "/own:/a kit/lib"

@@ -11,7 +11,7 @@ from envpin.matrix.targets import target_flags
 from envpin.model import VERSION_FIELDS, Target
 from envpin.util import toml_text
 from envpin.util.errors import InputError
-from envpin.util.files import parse_toml, read_text, write_atomic
+from envpin.util.files import parse_json, parse_toml, read_text, write_atomic
 
 FORMAT = 1
 _KEYS = ("platform", *VERSION_FIELDS)
@@ -44,12 +44,7 @@ def read_target(path: Path) -> dict[str, Any]:
 
 def _parse(path: Path) -> dict[str, Any]:
     text = read_text(path)
-    if not text.lstrip().startswith("{"):
-        return parse_toml(text, path)
-    try:
-        return dict(json.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}", _AGAIN) from None
+    return dict(parse_json(text, path)) if text.lstrip().startswith("{") else parse_toml(text, path)
 
 
 def _setting(path: Path, key: str, value: object) -> str:

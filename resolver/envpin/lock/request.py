@@ -15,8 +15,9 @@ from envpin.lockfile.model import Change
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Resolution, Target
 from envpin.model.requirements import applies
-from envpin.model.tags import python_fits
+from envpin.model.tags import parse_wheel_name, python_fits
 from envpin.project.inputs import Inputs
+from envpin.project.links import file_name
 from envpin.project.model import Dependency, Link, Project, exact_version, is_capped, with_specifier
 from envpin.project.pins import link_requirement
 from envpin.solve.choose import Request
@@ -135,8 +136,8 @@ def _allowed_pythons(project: Project, inputs: Inputs, options: Options, matrix:
 
 def _wheels_serve(links: Sequence[Link], python: PartialVersion) -> bool:
     """Tell whether the wheels that are named by URL serve a Python. Those with markers may pick among several."""
-    names = [link.location.rpartition("/")[2] for link in links if not link.marker]
-    return all(f"-cp3{python.parts[1]}-" in name for name in names if "-cp3" in name and "-abi3-" not in name)
+    wheels = (parse_wheel_name(file_name(link.location)) for link in links if not link.marker)
+    return all(wheel.serves(python) for wheel in wheels if wheel)
 
 
 def _applicable(

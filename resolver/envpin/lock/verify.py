@@ -15,7 +15,7 @@ from envpin.compat.stand_ins import local_extension
 from envpin.compat.verdict import conclude, for_chosen_stack
 from envpin.lockfile.model import LockedPackage
 from envpin.matrix.store import Matrix
-from envpin.model import PYPI, Build, Cause, Stack, Target, Verdict
+from envpin.model import PYPI, Cause, Stack, Target, Verdict
 from envpin.solve.check import check
 
 
@@ -38,11 +38,11 @@ def verify(
     ]
     for build in judged.builds:
         elsewhere = (package := by_name.get(build.name)) and (package.index or package.direct)
-        if elsewhere and build.index == PYPI and build.confirmed and _is_gpu_code(build, matrix):
+        if elsewhere and build.index == PYPI and build.confirmed and matrix.package_of(build).kind != "plain":
             message = f"{build} does not come from PyPI, and only PyPI's build of it was judged"
             findings.append(unknown(message, "Run `envpin smoke` in the environment.", build))
     # A release of an ordinary package that the matrix has not read says nothing about the strength of the evidence.
-    telling = tuple(build for build in judged.builds if build.confirmed or _is_gpu_code(build, matrix))
+    telling = tuple(build for build in judged.builds if build.confirmed or matrix.package_of(build).kind != "plain")
     stack = replace(judged, builds=telling)
     evidence = evidence_level(stack, target, matrix) if stack.builds else None
     return conclude(replace(verdict, stack=stack, evidence=evidence), findings)
@@ -57,10 +57,6 @@ def _pins(packages: Iterable[LockedPackage], chosen: Stack) -> list[Requirement]
         elif package.version:
             pins.append(Requirement(f"{package.name}{extras.get(package.name, '')}=={package.version}"))
     return pins
-
-
-def _is_gpu_code(build: Build, matrix: Matrix) -> bool:
-    return matrix.package_of(build).kind != "plain"
 
 
 def torch_bounds(packages: Iterable[LockedPackage]) -> list[Requirement]:

@@ -56,6 +56,8 @@ def _has_partner(build: Build, name: str, problem: Problem, depth: int) -> bool:
 def _no_partner(build: Build, name: str, problem: Problem, depth: int) -> Finding | None:
     others = [other for builds in problem.releases(name) for other in relevant(builds, problem)]
     clashing = [other for other in others if not problem.fits(build, other)]
+    # That the newest release has left an old Python behind is seldom why none of them fits.
+    clashing.sort(key=lambda other: not problem.context.share_a_python(build, other))
     usable = next((other for other in clashing if not problem.fault(other)), None)
     needs = problem.context.required(build, name)
     # An ancient release that merely has no quarrel with the build explains less than a usable one that has.
