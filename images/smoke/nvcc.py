@@ -21,7 +21,8 @@ def path() -> str | None:
 
 def _ask(*arguments: str) -> str:
     """What nvcc prints. Nothing if there is no nvcc, or it does not answer."""
-    if not (found := path()):
+    found = path()
+    if not found:
         return ""
     try:
         return subprocess.check_output(
