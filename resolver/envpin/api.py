@@ -83,6 +83,7 @@ def resolve(
     prefer: str = "proven",
     min_evidence: str | None = None,
     as_of: str | date | None = None,
+    waive: Names = None,
     matrix: Overlays = None,
     **flags: Unpack[TargetFlags],
 ) -> Resolution:
@@ -90,12 +91,18 @@ def resolve(
     from envpin.solve.options import make_options
     from envpin.solve.resolve import resolve as solve
 
-    loaded = _matrix(matrix)
+    loaded = _matrix(matrix).for_project(None, _names(waive))
     stated = stated_target(loaded, target, flags)
     wanted = _parsed(requirements) or _parsed(loaded.settings.get("default_request", ()))
     _reject_unknown_packages(wanted, loaded)
     options = make_options(pypi_only, prefer, min_evidence, as_of)
-    answer = solve(wanted, stated if stated.gpus else detected(stated, loaded), loaded, options)
+    machine = stated if stated.gpus else detected(stated, loaded)
+    if options.dating == "auto" and any(requirement.specifier for requirement in wanted):
+        from envpin.solve.dated import resolve_by_pins
+
+        answer = resolve_by_pins(wanted, machine, loaded, options, date.today().isoformat())
+    else:
+        answer = solve(wanted, machine, loaded, options)
     assumed = answer.assumed if stated.gpus else ("this machine, as detected (--gpu)", *answer.assumed)
     return replace(answer, findings=(*answer.findings, *staleness(loaded)), assumed=assumed)
 
@@ -105,13 +112,14 @@ def check(
     *,
     file: StrPath | Iterable[StrPath] = (),
     target: Target | StrPath | None = None,
+    waive: Names = None,
     matrix: Overlays = None,
     **flags: Unpack[TargetFlags],
 ) -> Verdict:
     """Judge `pins`, and those in `file`. A lock supplies what the target lacks, and nothing is detected or assumed."""
     from envpin.solve.check import check as solve
 
-    loaded, complete = _matrix(matrix), False
+    loaded, complete = _matrix(matrix).for_project(None, _names(waive)), False
     machine, parsed, files = stated_target(loaded, target, flags), _parsed(pins), _paths(file)
     if not parsed and not files:
         raise InputError("nothing to check", "Give pins such as torch==2.5.1, or a file with -r.")
@@ -121,6 +129,7 @@ def check(
     for read in reads:
         parsed += read.requirements
         complete |= read.complete
+        loaded = loaded.as_recorded(read.uses, read.waived)
         machine = machine.over(make_target(loaded, **read.target))
     limits = [read.limits for read in reads]
     verdict = solve(parsed, machine, loaded, exact=bool(files), complete=complete, limits=limits)
@@ -136,6 +145,7 @@ def lock_project(
     profile: str | None = None,
     relax: bool = False,
     no_build: bool = False,
+    allow_urls: bool = False,
     upgrade: bool = False,
     upgrade_package: Names = None,
     locked: bool = False,
@@ -144,6 +154,7 @@ def lock_project(
     prefer: str | None = None,
     min_evidence: str | None = None,
     as_of: str | date | None = None,
+    waive: Names = None,
     matrix: Overlays = None,
     image_base: str | None = None,
     on_read: Callable[[Project], None] | None = None,
@@ -157,22 +168,31 @@ def lock_project(
     """
     from envpin.lock.engine import make_lock
     from envpin.lock.fingerprint import check_locked, stored_flags
+    from envpin.lockfile import store
     from envpin.lockfile.model import DEFAULT_DIRECTORY
     from envpin.project.git import last_commit_date
+    from envpin.project.read import find_project
     from envpin.project.settings import project_settings
     from envpin.solve.options import make_options
     from envpin.util.guard import inside
 
     loaded, path = _matrix(matrix), Path(path)
-    root, own = path if path.is_dir() else path.parent, project_settings(path, profile)
+    root, path = path if path.is_dir() else path.parent, find_project(path)
+    own = project_settings(path, profile)
     usual = own.get("out", DEFAULT_DIRECTORY)
     directory = Path(out) if out else root / usual if locked else inside(root, usual)
     choices = {"pypi-only": pypi_only, "prefer": prefer, "min-evidence": min_evidence, "as-of": as_of, "relax": relax}
     given = {**flags, **choices, "gpu": _names(flags.get("gpu")), "extra": _names(extra), "group": _names(group)}
+    given |= {"waive": _names(waive), "allow-urls": allow_urls}
     settings = {**own, **_flags_of(target, loaded), **{key: value for key, value in given.items() if value}}
     if locked and not settings.get("gpu"):  # It then checks the lock for what it was made for.
         settings = {**stored_flags(directory), **settings}
-    project = _read_project(path, settings.get("extra", ()), settings.get("group", ()))
+    # A lock from envpin 0.1 is still fresh if the little that it was made from is unchanged.
+    is_early = locked and store.holds_lock(directory) and not store.read_lock(directory).period
+    project = _read_project(path, settings, None if is_early else loaded)
+    if path.is_dir() and path != root:
+        project.noticed.insert(0, f"the project lies in {path.relative_to(root).as_posix()}/")
+    loaded = loaded.for_project(project.uses, settings.get("waive", ()))
     day = settings.get("as-of")
     if str(day).lower() == "git":
         day = (locked and stored_flags(directory).get("as-of")) or last_commit_date(project.root or Path())
@@ -195,10 +215,11 @@ def lock_project(
     return ProjectLock(project, directory, resolution, result.lock, result.files)
 
 
-def _read_project(path: Path, extras: list[str], groups: list[str]) -> Project:
+def _read_project(path: Path, settings: Mapping[str, Any], matrix: Matrix | None) -> Project:
     from envpin.project.read import read_project
 
-    project = read_project(path, extras, groups)
+    extras, groups = settings.get("extra", ()), settings.get("group", ())
+    project = read_project(path, extras, groups, matrix=matrix, allow_urls=bool(settings.get("allow-urls")))
     if not (project.dependencies or project.links or project.installable):
         hint = " ".join(f"Left out: {text}." for text in project.left_out) or "Check that this is the file you meant."
         raise InputError(f"found no requirements in {', '.join(map(project.label, project.files))}", hint)

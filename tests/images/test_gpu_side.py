@@ -9,6 +9,7 @@ import platform
 import re
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -27,6 +28,7 @@ from envpin.runs.plan import Planner
 from envpin.runs.result import parse_result
 from envpin.runs.runners import VenvRunner
 from envpin.runs.sessions import BUDGET
+from envpin.util.errors import InputError
 from stand_in.drivers import HERE, build_driver
 
 pytestmark = [
@@ -40,6 +42,7 @@ pytestmark = [
 ALWAYS = ["torch-2.0.1_vllm-0.2.1.post1_py3.11"]
 BEYOND_THE_PLAN = [
     "torch-2.14.0_vllm-0.35.0_py3.12",
+    "torch-2.10.0_xformers-0.0.35_py3.12",
     "torch-2.3.0_vllm-0.5.0_py3.11",
     "jax.cuda13-0.12.1_py3.12",
     "cupy-cuda12x.ctk-14.3.0_py3.12",
@@ -67,7 +70,12 @@ def cells():
         cell._replace(pins=tuple(pin._replace(version=pin.version.partition("+")[0]) for pin in cell.pins))
         for cell in planned
     ]
-    return sorted({*(cell.id for cell in on_pypi), *ALWAYS, *BEYOND_THE_PLAN})
+    # But PyPI's build may be for a CUDA that the cell's other packages cannot stand beside.
+    resolver, fitting = CellResolver(matrix, load_settings(matrix, ["a100"])), []
+    for cell in on_pypi:
+        with suppress(InputError):
+            fitting.append(resolver.resolve(cell).cell)
+    return sorted({*(cell.id for cell in fitting), *ALWAYS, *BEYOND_THE_PLAN})
 
 
 def linked_functions(venv):

@@ -69,7 +69,9 @@ def sdist(name, version, requires=(), more=None, **options):
             member = tarfile.TarInfo(f"{stem}/{path}")
             member.size = len(text.encode())
             archive.addfile(member, io.BytesIO(text.encode()))
-    return f"{stem}.tar.gz", gzip.compress(buffer.getvalue(), compresslevel=0, mtime=0)
+    packed = gzip.compress(buffer.getvalue(), compresslevel=0, mtime=0)
+    # These two bytes of the header differ between Pythons.
+    return f"{stem}.tar.gz", packed[:8] + b"\x04\x03" + packed[10:]
 
 
 class Server(ThreadingHTTPServer):

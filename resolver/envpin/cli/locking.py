@@ -30,6 +30,7 @@ def add_lock_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--profile", metavar="NAME", help="use [tool.envpin.targets.NAME] of pyproject.toml")
     group.add_argument("--relax", action="store_true", help="move the fewest pins by the least, if they cannot work")
     group.add_argument("--no-build", action="store_true", help="run no build script, and read source packages instead")
+    group.add_argument("--allow-urls", action="store_true", help="use the URLs and indexes of the README's commands")
     mode = group.add_mutually_exclusive_group()
     mode.add_argument("--upgrade", action="store_true", help="ignore the pins of the existing lock")
     mode.add_argument("--upgrade-package", action="append", metavar="NAME", help="ignore one of them; repeatable")
@@ -46,7 +47,7 @@ def progress(text: str) -> None:
 
 def lock_keywords(args: Namespace) -> dict[str, Any]:
     """Return the flags that say which lock is wanted, as keywords of the API."""
-    own = ("out", "extra", "group", "profile", "relax", "upgrade", "upgrade_package", "locked")
+    own = ("out", "extra", "group", "profile", "relax", "allow_urls", "upgrade", "upgrade_package", "locked")
     return {name: getattr(args, name) for name in own} | options.target_keywords(args) | options.choice_keywords(args)
 
 
@@ -58,7 +59,10 @@ def run_lock(args: Namespace, **keywords: Any) -> api.ProjectLock:
 
 def _describe(project: Project) -> None:
     count = len(project.dependencies) + len(project.links)
-    say(f"Read {', '.join(map(project.label, project.files))}: {count} requirement{'s' * (count != 1)}", "bold")
+    say(
+        f"Read {', '.join(map(project.label, project.files)) or 'the code'}: {count} requirement{'s' * (count != 1)}",
+        "bold",
+    )
     for text in project.noticed:
         say(f"  noticed: {text}")
     for text in project.left_out:

@@ -48,7 +48,16 @@ def add_choice_flags(parser: ArgumentParser) -> None:
     group.add_argument(
         "--min-evidence", type=str.lower, choices=[str(level) for level in Level], help="refuse anything weaker"
     )
-    group.add_argument("--as-of", metavar="DATE", help="use only what was uploaded by this day")
+    group.add_argument(
+        "--as-of",
+        metavar="DATE",
+        help="use only what was uploaded by this day, or `now`; by default, keep to the pins' period",
+    )
+    add_waive_flag(parser)
+
+
+def add_waive_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--waive", action="append", metavar="RULE", help="let one rule pass, as PACKAGE:ID; repeatable")
 
 
 def add_common_flags(parser: ArgumentParser) -> None:
@@ -69,4 +78,4 @@ def target_keywords(args: Namespace) -> dict[str, Any]:
 
 def choice_keywords(args: Namespace) -> dict[str, Any]:
     """Return the flags of `add_choice_flags`, as keywords of the API."""
-    return {name: getattr(args, name) for name in ("pypi_only", "prefer", "min_evidence", "as_of")}
+    return {name: getattr(args, name) for name in ("pypi_only", "prefer", "min_evidence", "as_of", "waive")}

@@ -72,3 +72,5 @@ def print_findings(findings: Iterable[Finding]) -> None:
             say(f"  fix: {finding.fix}")
         if finding.source and finding.severity == "error":
             say(f"  source: {finding.source}", "dim")
+        if finding.rule and finding.severity == "error":
+            say(f"  if this does not touch your code: --waive {finding.rule}", "dim")

@@ -116,8 +116,13 @@ def _apply(rule: Rule, subject: _Subject) -> Finding | None:
 def _breach(rule: Rule, about: str, names: tuple[str, ...]) -> Finding:
     severity = "warning" if rule.build and rule.severity == "error" else rule.severity
     message = f"{about}: {rule.message}"
-    avoided, advised = rule.build or rule.pull, (rule.needs["package"], rule.fix) if "package" in rule.needs else None
-    return Finding(rule.cause, severity, message, rule.fix, rule.source, names, avoided=avoided, advised=advised)
+    avoided, advised = (
+        rule.build or rule.pull or rule.avoided,
+        (rule.needs["package"], rule.fix) if "package" in rule.needs else None,
+    )
+    finding = Finding(rule.cause, severity, message, rule.fix, rule.source, names, avoided=avoided, advised=advised)
+    gpu_fault = severity == "warning" and any(key in rule.when for key in ("gpu", "gfx"))
+    return finding._replace(rule=f"{names[0]}:{rule.id}", gpu_fault=gpu_fault)
 
 
 def _live_rules(build: Build, peer: str, context: Context) -> list[Rule]:

@@ -81,7 +81,7 @@ def local_packages(project: Project, lock: Lock, lock_dir: Path) -> list[LocalPa
             version,
             native=path in with_cuda or (_has_native_code(root / path) and _compiles(root / path)),
             cuda=path in with_cuda,
-            isolated=path not in with_torch or lock.get("torch") is None,
+            isolated=path not in with_torch or not (lock.get("torch") or lock.torch_builds),
         )
         for path, version in sorted(versions.items(), key=lambda item: (item[0] == ".", item[0]))
     ]

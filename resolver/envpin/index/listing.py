@@ -48,7 +48,10 @@ class IndexFile:
 
     def installs_on(self, platform: str, python: PartialVersion) -> bool:
         """Tell whether it is a wheel for that platform and Python."""
-        return bool(self.wheel and self.wheel.serves(python) and self.wheel.runs_on(platform) and self.allows(python))
+        return bool(self.wheel and self.wheel.runs_on(platform) and self.serves(python))
+
+    def serves(self, python: PartialVersion) -> bool:
+        return bool(self.wheel and self.wheel.serves(python) and self.allows(python))
 
     def allows(self, python: PartialVersion) -> bool:
         try:

@@ -49,6 +49,7 @@ def sync(
     """
     folder = Path(os.path.abspath(lock_dir if store.holds_lock(lock_dir) else store.find_lock(lock_dir)))
     whole, matrix = store.read_lock(folder), matrix or Matrix.load()
+    matrix = whole.weigh(matrix)
     skipped = {package.name for package in whole.packages if wheels_only and package.kind != "wheel"}
     skipped |= {package.name for package in whole.packages if package.is_project and not project}
     lock = replace(whole, packages=tuple(package for package in whole.packages if package.name not in skipped))
@@ -150,7 +151,14 @@ class _Installer:
         keyed = {**with_library_headers(self.variables, self.venv.path), **own, "ENVPIN_BUILD": self._identity(package)}
         shown = {"TORCH_CUDA_ARCH_LIST": self.variables.get("TORCH_CUDA_ARCH_LIST", ""), **own, "MAX_JOBS": max_jobs()}
         self.say("  " + " ".join(f"{name}={value}" for name, value in shown.items() if value))
-        variables = {"MAX_JOBS": max_jobs(), "PATH": os.pathsep.join([str(self.venv.scripts), *os.get_exec_path()])}
+        # CMake looks for torch under its prefixes, and for nvcc on the PATH.
+        toolkit = [os.path.join(home, "bin")] if (home := self.variables.get("CUDA_HOME")) else []
+        prefixes = [os.environ.get("CMAKE_PREFIX_PATH"), *self.venv.path.glob("[Ll]ib/*/site-packages/torch")]
+        variables = {
+            "MAX_JOBS": max_jobs(),
+            "PATH": os.pathsep.join([str(self.venv.scripts), *toolkit, *os.get_exec_path()]),
+            "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, filter(None, prefixes))),
+        }
         config = {"extra-build-variables": {package.name: keyed}}
         outcome = self._install([package], ["--no-build-isolation"], config, {**keyed, **variables})
         self._check(outcome, f"build {package.name}", package)
@@ -202,6 +210,7 @@ class _Installer:
             raise OutsideError(f"cannot {action}: " + "\n".join(lines), "Check that the index still has these files.")
         errors = [line for line in lines[:-_OUTPUT_LINES] if re.search(r"\berror:", line)][:10]
         hint = f"Pass {'--no-project' if package.is_project else '--wheels-only'} to install the rest."
+        hint = f"{build_tools.system_advice(self.matrix, outcome.error)} {hint}".strip()
         raise EnvpinError(f"cannot {action}:\n" + "\n".join([*errors, *lines[-_OUTPUT_LINES:]]), hint)
 
 

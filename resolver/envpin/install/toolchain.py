@@ -77,7 +77,8 @@ def _checked_toolchain(lock: Lock, target: Target, matrix: Matrix, venv: Path) -
     """Try the tools that torch would take, then the machine's others, unless the user has named one."""
     tools = find_tools(Path("/"), venv, every=True)
     nvccs = [tool for tool in tools if tool.kind == "nvcc" and (tool.chosen or not cuda_home())]
-    nvccs.sort(key=lambda tool: not _headers(tool))  # The nvcc on PATH may be a wrapper, outside any toolkit.
+    # The nvcc on PATH may be a wrapper, outside any toolkit.
+    nvccs.sort(key=lambda tool: (not _headers(tool), str(tool.version) != lock.cuda))
     compilers = [tool for tool in tools if tool.kind != "nvcc" and (tool.chosen or _may_replace(tool))]
     bare = replace(target, nvcc=None, gcc=None, clang=None, msvc=None)
     if not nvccs or not compilers:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from envpin.compat.driver import min_driver
 from envpin.compat.stand_ins import LOCAL_EXTENSION
 from envpin.compat.toolchain import toolchain_for
@@ -14,8 +16,11 @@ from envpin.lock.sources import Sources
 from envpin.lock.state import Completed
 from envpin.lockfile.model import Change, File, Lock, LockedPackage
 from envpin.matrix import build_tools
+from envpin.matrix.rows import words
+from envpin.matrix.store import Matrix
 from envpin.matrix.targets import target_flags
 from envpin.model import PartialVersion, Stack
+from envpin.model.spans import within
 from envpin.model.tags import oldest_glibc
 from envpin.project.model import Dependency, Link, Project
 from envpin.util.errors import EnvpinError
@@ -48,12 +53,26 @@ def assemble(round_: Completed, changes: Sequence[Change], out: Path) -> Lock:
         mirror="" if sources.own_default else default,
         requires_python=f"=={python}.*" if len(python.parts) == 2 else f">={python},=={python.first(2)}.*",
         changes=tuple(changes),
+        uses=_telling_uses(packages, matrix),
+        period=round_.attempt.uv_request.period.as_of or "now",
     )
     own = [str(limit.requirement) for limit in project.build_constraints]
     caps = build_tools.standing_caps(
         matrix, [built.files[0].uploaded if built.files else "" for built in lock.isolated_builds]
     )
     return replace(lock, build_constraints=tuple(sorted({*own, *caps})))
+
+
+def _telling_uses(packages: Iterable[LockedPackage], matrix: Matrix) -> dict[str, bool]:
+    """Return what is known of the code's uses, for the rules that speak of the locked releases."""
+    patterns = {
+        pattern
+        for package in packages
+        for rule in matrix.package_named(package.name).rule_rows
+        if package.version and within(Version(package.version), rule.get("versions", ""))
+        for pattern in words(rule.get("uses"))
+    }
+    return {pattern: used for pattern in sorted(patterns) if (used := matrix.usage.answers.get(pattern)) is not None}
 
 
 def _is_unisolated(package: LockedPackage, project: Project) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -22,14 +23,21 @@ from envpin.lock.state import Completed, LockContext, LockState
 from envpin.lock.uv_resolver import UvResolver
 from envpin.lockfile import store
 from envpin.lockfile.model import Change, Lock, LockResult, merged
+from envpin.matrix.periods import period_facts
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity, errors_in
+from envpin.model.period import NOW, Period, days_after
+from envpin.period import dating
+from envpin.project.git import last_code_change
 from envpin.project.inputs import Inputs
 from envpin.project.links import parse_link
 from envpin.project.model import Dependency, Project
+from envpin.solve.choose import with_platform
 from envpin.solve.options import Options
+from envpin.solve.period import with_record
 from envpin.util.errors import OutsideError
+from envpin.util.log import slow_step
 from envpin.uv.process import Progress, Uv, scratch
 
 
@@ -53,15 +61,19 @@ def make_lock(
     if out_dir is not None:
         store.check_writable(out_dir)
         old = store.read_lock(out_dir) if upgrade is not True and store.holds_lock(out_dir) else None
+    if old and options.dating == "now" and old.request.get("as-of") != "now" and old.period not in ("", "now"):
+        old, upgrade = None, True
+    upgraded = () if isinstance(upgrade, bool) else tuple(upgrade)
     if old and not isinstance(upgrade, bool):
         old = replace(old, packages=tuple(package for package in old.packages if package.name not in upgrade))
     sources, inputs = gather(project, read_settings(), matrix), Inputs.of(project)
     flags = recorded_flags(project, target, matrix, options, relax)
     fingerprint = digest(project, inputs, flags)
     chooser = Chooser(sources, relax, _authors_cuda(project, sources, target), _kept(project, old, upgrade))
-    locker = _Locker(project, inputs, target, options, chooser, old, progress or (lambda _: None))
+    locker = _Locker(project, inputs, target, options, chooser, old, upgraded, progress or (lambda _: None))
     with scratch(sources.settings) as uv:
         result = locker.lock(uv, out_dir or project.root or Path.cwd(), no_build)
+    result = replace(result, resolution=notes.with_real_names(result.resolution, result.packages, project, inputs))
     if result.lock is None:
         return result
     lock = replace(result.lock, request=flags, inputs=fingerprint)
@@ -93,40 +105,74 @@ class _Locker:
     options: Options
     chooser: Chooser
     old: Lock | None
+    upgraded: tuple[str, ...]
+    """The packages of `--upgrade-package`."""
     say: Progress
 
     @property
     def target(self) -> Target:
-        platforms = (self.given.platform, *(gpu.platform for gpu in self.given.gpus))
-        return replace(self.given, platform=next(filter(None, platforms), "linux"))
+        return with_platform(self.given)
 
     def lock(self, uv: Uv, out: Path, no_build: bool) -> LockResult:
         if refusal := self._check_python() or self._check_pins():
             return LockResult(refusal)
         sources, as_of = self.chooser.sources, str(self.options.as_of or "")
-        self._link_unindexed()
+        sources.drop_unreachable(allowed=self.options.pypi_only)
+        listing, today = Listing(sources, self.target.wheel_platform or "linux", as_of), date.today().isoformat()
+        period, dating_notes = self._period(listing, today)
+        self._link_unindexed(period)
         if self.inputs.repositories:
             self.say("Fetching git requirements")
             old = self.old.packages if self.old else ()
             commits = {(package.location, package.revision): package.commit for package in old if package.commit}
-            self.inputs.fetch_repositories(uv.folder, commits, as_of)
-        sources.drop_unreachable(allowed=self.options.pypi_only)
-        listing = Listing(sources, self.target.wheel_platform or "linux", as_of)
-        state = self._first_state(listing)
-        chooser = replace(self.chooser, python_tiers=self._python_tiers(state.request, listing))
+            self.inputs.fetch_repositories(uv.folder, commits, as_of or period.as_of or "")
+        state = self._first_state(listing, period)
+        tiers = self._python_tiers(state.request, replace(listing, as_of=as_of or period.as_of or ""))
+        chooser = replace(self.chooser, python_tiers=tiers)
         resolver = UvResolver(uv, self.project, listing, self.inputs, self.say, no_build=no_build)
 
-        state, round_ = run_rounds(state, LockContext(sources.matrix, self.inputs, chooser, resolver, self.say))
+        state, round_ = run_rounds(state, LockContext(sources.matrix, self.inputs, chooser, resolver, self.say, today))
 
+        state = replace(state, notes=(*dating_notes, *state.notes))
         if isinstance(round_, Completed) and not errors_in(round_.verdict.findings):
             return self._result(round_, state, out)
         self._blame_missing_indexes(state.absent)
         resolution = notes.describe_failure(round_, state, chooser)
         return LockResult(replace(resolution, findings=(*resolution.findings, *self._left_out())))
 
-    def _request(self) -> LockRequest:
-        matrix = self.chooser.sources.matrix
-        return LockRequest.from_project(self.project, self.inputs, self.target, matrix, self.options)
+    def _request(self, period: Period | None = None) -> LockRequest:
+        matrix, options = self.chooser.sources.matrix, self.options
+        if period:
+            pythons = dating.pythons_for(period, options.pythons or matrix.pythons, matrix)
+            options = replace(options, period=period, pythons=pythons)
+        return LockRequest.from_project(self.project, self.inputs, self.target, matrix, options)
+
+    def _period(self, listing: Listing, today: str) -> tuple[Period, list[Finding]]:
+        """Return the project's period, within which the pins of an existing lock can stay. Or say why it has none."""
+        if self.options.dating != "auto":
+            return Period(), []
+        request, root, matrix = self._request(), self.project.root, listing.sources.matrix
+        commit, own = last_code_change(root) if root else "", self.project.preferences
+        listed = [wanted for wanted in request.requirements if wanted.name not in self.inputs.linked]
+        listed += [Requirement(f"{wanted.name}=={own[wanted.name]}") for wanted in listed if wanted.name in own]
+        is_active = commit > days_after(today, -period_facts(matrix).active_days)
+        if is_active or not (commit or any(wanted.specifier for wanted in listed)):
+            listed = []
+        plain = [wanted for wanted in listed if matrix.package_named(wanted.name).kind == "plain"]
+        with slow_step(self.say, "Reading when the requirements were released"):
+            listing.offers(plain)
+        uploads = {bool(release.uploaded) for wanted in plain for release in listing.history(wanted.name)}
+        if uploads == {False}:
+            message = "the index gives no upload times, so releases are not kept to the project's period"
+            return Period(), [Finding(Cause.PERIOD, "warning", message, "Pin what must be old, or use another index.")]
+        python = request.target.python or request.python
+        period = dating.date_project(listed, listing.history, matrix, today=today, commit=commit, python=python)
+        files = {package.name: package.files for package in (self.old.packages if self.old else ())}
+        kept = {
+            name: max((file.uploaded[:10] for file in files.get(name, ())), default="") or NOW
+            for name in self.chooser.kept
+        }
+        return period.with_later({**kept, **dict.fromkeys(self.upgraded, NOW)}), []
 
     def _check_python(self) -> Resolution | None:
         errors = tuple(check_project(self.project.requires_python, self.given))
@@ -136,30 +182,44 @@ class _Locker:
         """Refuse pins that cannot run on the GPU, which is worth hearing before any host that cannot be reached."""
         if self.chooser.may_relax or not (self.inputs.repositories or self.chooser.sources.others):
             return None
-        choice = self.chooser.choose(self._request())
+        request, inferred = self._request(), {need.name for need in self.inputs.dependencies if need.inferred}
+        stated = [wanted for wanted in request.requirements if wanted.name not in inferred]
+        choice = self.chooser.choose(replace(request, requirements=stated))
         return self.chooser.refusal(choice) if choice.resolution.stack is None else None
 
-    def _link_unindexed(self) -> None:
+    def _link_unindexed(self, period: Period) -> None:
         """Link the packages that are on no index, such as detectron2. The matrix has the URL of each release."""
         named = {need.name for need in self.inputs.dependencies} - {link.name for link in self.project.links}
         packages = filter(None, map(self.chooser.sources.matrix.package, named))
         rows = (row for package in packages if package.compiles for rows in package.versions.values() for row in rows)
-        stack = self.chooser.choose(self._request()).resolution.stack if any("url" in row for row in rows) else None
+        has_urls = any("url" in row for row in rows)
+        stack = self.chooser.choose(self._request(period)).resolution.stack if has_urls else None
         for build in stack.builds if stack else ():
             if build.url and build.name in named and (link := parse_link(build.pin, "the matrix", Path())):
                 self.inputs.dependencies.append(Dependency(Requirement(f"{build.name}=={build.version}")))
                 self.inputs.follow(link)
 
-    def _first_state(self, listing: Listing) -> LockState:
+    def _first_state(self, listing: Listing, period: Period) -> LockState:
         relax = self.chooser.may_relax
         drop_conda_only(self.inputs, listing, relax)
-        request, changes = drop_foreign_tags(self._request(), listing) if relax else (self._request(), [])
+        request = self._request(period)
+        request, changes = drop_foreign_tags(request, listing) if relax else (request, [])
+        request = replace(
+            request, options=with_record(request.requirements, self.target, request.matrix, request.options)
+        )
         if any(check_project(self.project.requires_python, self.given)):
             wanted = self.project.requires_python
             changes.insert(0, Change("requires-python", wanted, f"=={self.given.python}", "--python asks for it"))
         own_cuda = bool(self.project.cuda_sources) or any(tree.compiles_cuda for tree in self.inputs.trees)
         build_requires = tuple(self.inputs.build_requires)
-        return LockState(request, request.options.pythons, build_requires, own_cuda, changes=tuple(changes))
+        return LockState(
+            request,
+            request.options.pythons,
+            build_requires,
+            own_cuda,
+            period=request.options.period,
+            changes=tuple(changes),
+        )
 
     def _python_tiers(self, request: LockRequest, listing: Listing) -> list[list[PartialVersion]]:
         """Return the old lock's Python, then those with wheels of the most pins. The solver knows GPU packages'."""
@@ -168,9 +228,14 @@ class _Locker:
         gpu = {wanted.name for wanted in request.covered() if not request.is_plain(wanted.name)}
         others = [wanted for wanted in request.requirements if wanted.name not in gpu]
         tiers = python_tiers(request.options.pythons, others, listing)
-        if self.old and self.old.request.get("as-of", "") == listing.as_of:
+        if self.old and self.old.request.get("as-of", "").replace("now", "") == str(self.options.as_of or ""):
             return [[PartialVersion.parse(self.old.python)], *tiers]
-        return tiers
+        hinted = (
+            [python for python in tiers[0] if python.agrees(PartialVersion.parse(self.project.python_hint))]
+            if tiers and self.project.python_hint
+            else []
+        )
+        return [hinted, *tiers]
 
     def _result(self, round_: Completed, state: LockState, out: Path) -> LockResult:
         lock = assemble(round_, merged([*state.changes, *round_.attempt.choice.changes]), out)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,20 +11,25 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envpin.compat.bounds import bounds
-from envpin.lock.plan import is_gpu_code
+from envpin.lock.plan import is_gpu_code, undeclared_needs
 from envpin.lock.relax import UvRelaxer
+from envpin.lock.request import LockRequest, with_ranges
 from envpin.lock.state import Completed, LockContext, LockState, NoStack, Refused, Round
 from envpin.lock.verify import torch_bounds
 from envpin.matrix import build_tools
 from envpin.model import Build, Cause, Finding, PartialVersion
 from envpin.model.finding import errors_in
-from envpin.model.requirements import name_of, parse_requirement
+from envpin.model.period import NOW, Period, days_after
+from envpin.model.requirements import is_capped, name_of
 from envpin.model.tags import later_patches, python_fits
-from envpin.project.model import is_capped
-from envpin.util.errors import InputError
+from envpin.period.history import first_day
+from envpin.project.build_needs import requirements_among
+from envpin.util.log import slow_step
 from envpin.uv.errors import UvFailure
 
 _MOST_STEPS_BACK = 12
+_MOST_STEPS_ON = 4
+_FIRST_STEP_DAYS = 90
 
 
 class Retry(NamedTuple):
@@ -69,11 +73,35 @@ def later_python_patch(state: LockState, round_: Refused, context: LockContext) 
     return None
 
 
-def later_date(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
-    late = set(round_.failure.too_late) - state.late
-    if not (late and round_.attempt.uv_request.later):
+def later_releases(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    """Move the day of each package that has no fitting release by then: to the first that fits, or else by a step."""
+    failure, request, listing = round_.failure, round_.attempt.uv_request, context.uv.listing
+    # A date that the user states gives way only to the GPU packages that `--relax` has moved past it.
+    if listing.as_of == round_.attempt.choice.resolution.period.day or failure.is_build:
         return None
-    return Retry(replace(state, late=state.late | late, refused=None), f"the GPU packages need a later {_listed(late)}")
+    days = {}
+    for name in {*failure.too_late, *failure.without_wheels, *failure.absent, *failure.mentioned(state.only_binary)}:
+        last_day, steps = request.period.last_day(name), state.steps.get(name, 0)
+        if last_day == NOW:
+            continue
+        if is_gpu_code(name, context.matrix) and name not in context.matrix.names:
+            days[name] = NOW if steps else max(last_day, *(build.uploaded for build in round_.attempt.stack.builds))
+            continue
+        releases, python = listing.history(name), str(request.python.first(2))
+        own = [wanted.specifier for wanted in (*request.requirements, *request.constraints) if wanted.name == name]
+        spans = [*(demand.specifier for demand in failure.demands(name)), *own, SpecifierSet()]
+        firsts = [day for span in spans if (day := first_day(releases, span, python)) > last_day]
+        uploads = [release.uploaded or NOW for release in releases if (release.uploaded or NOW) > last_day]
+        if firsts and steps < _MOST_STEPS_ON:
+            days[name] = min(firsts)
+        elif uploads or (name in failure.too_late and not releases):
+            step = days_after(last_day, _FIRST_STEP_DAYS << steps) if steps < _MOST_STEPS_ON else NOW
+            days[name] = max(step, min(uploads, default=NOW))
+    if not days:
+        return None
+    steps_now = {**state.steps, **{name: state.steps.get(name, 0) + 1 for name in days}}
+    state = replace(state, period=state.period.with_later(days), steps=steps_now, refused=None)
+    return Retry(state, f"it needs a later {_listed(days)}")
 
 
 def use_gpu_index(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
@@ -186,6 +214,61 @@ def _exclude(state: LockState, build: Build, versions: Sequence[Version], reason
 # No stack suits the other packages, so these give something up, and start again from the best stack.
 
 
+def loosen_inferred(state: LockState, round_: Round, context: LockContext) -> Retry | None:
+    """Let what came from an import or a README give way: first its range, and then the package itself."""
+    inferred = {need.name: need.origin for need in context.inputs.dependencies if need.inferred}
+    listed = [wanted for wanted in state.request.requirements if wanted.name in inferred]
+    if state.refused:
+        failure = state.unbuilt or state.refused.failure
+        blamed, why = [wanted for wanted in listed if failure.mentioned([wanted.name])], failure.first_reason
+    else:
+        blamed = _impossible(state.request, [wanted for wanted in listed if wanted in state.request.covered()])
+        why = "no set for this machine has it"
+    ranged = [wanted for wanted in blamed if wanted.specifier]
+    dropped = (
+        [] if ranged else [wanted for wanted in blamed if context.matrix.package_named(wanted.name).kind != "framework"]
+    )
+    if not (ranged or dropped):
+        return None
+    notes = (
+        Finding(
+            Cause.RELAXED,
+            "warning",
+            f"{'left out' if dropped else 'did not keep to'} {wanted}, from {inferred[wanted.name]}: {why}",
+            packages=(wanted.name,),
+        )
+        for wanted in ranged or dropped
+    )
+    kept = [wanted for wanted in state.request.requirements if wanted not in dropped]
+    request = replace(state.request, requirements=with_ranges(kept, {wanted.name: "" for wanted in ranged}))
+    state = replace(state, request=request, amendments=(*state.amendments, *notes), unbuilt=None)
+    return _restart(state, f"the dependency files do not ask for {_listed(ranged or dropped)}")
+
+
+def _impossible(request: LockRequest, inferred: Sequence[Requirement]) -> list[Requirement]:
+    """Return those of `inferred` that do not fit beside the others, frameworks being the first to be kept."""
+    kept, blamed = [wanted for wanted in request.requirements if wanted not in inferred], []
+    if not inferred or not replace(request, requirements=kept).is_possible():
+        return []
+    for wanted in sorted(inferred, key=lambda wanted: request.matrix.package_named(wanted.name).kind != "framework"):
+        if replace(request, requirements=[*kept, wanted]).is_possible():
+            kept.append(wanted)
+        else:
+            blamed.append(wanted)
+    return blamed
+
+
+def leave_period(state: LockState, round_: Round, context: LockContext) -> Retry | None:
+    """Give up the companions' days, and then the period itself. What fails after that is no fault of a date."""
+    if not state.period.limits_anything or context.uv.listing.as_of or not (state.refused or state.rejected):
+        return None
+    period = replace(state.period, earlier={}) if state.period.earlier and state.period.as_of else Period()
+    state = replace(
+        state, period=period, bounds=(), floors=(), rejected=(), indirect={}, anchors=(), takes_companions=False
+    )
+    return _restart(state, f"no set fits the {'companions of the old releases' if period.as_of else 'period'}")
+
+
 def allow_unpinned_source(state: LockState, round_: Round, context: LockContext) -> Retry | None:
     """Let source serve after all, except where `--relax` may move the package's own pin to a wheel."""
     pinned = {requirement.name for requirement in state.request.requirements if is_capped(requirement)}
@@ -206,6 +289,7 @@ def relax_other_pins(state: LockState, round_: Round, context: LockContext) -> R
     for change in changes:
         moved = (*state.changes, change._replace(before=str(state.request.range_of(change.name))))
         state = replace(state, changes=moved, request=state.request.with_range(change.name, change.after))
+    state = replace(state, period=state.request.options.period, steps={}, anchors=(), takes_companions=True)
     return _restart(state, f"moved {_listed(change.name + change.after for change in changes)}")
 
 
@@ -247,7 +331,74 @@ def _indirect(state: LockState, round_: Completed, names: Iterable[str]) -> dict
     )
     packages = filter(None, (matrix.package(name) for name in names if name not in asked))
     # The solver would give jax its GPU extra, which a package that only imports it lacks.
-    return {package.name: round_.resolved[package.name].version for package in packages if not package.gpu_extras}
+    names = [package.name for package in packages if not package.gpu_extras]
+    # A release years old is most often uv's way round a cap on NumPy, and no limit for the solver.
+    return {name: "" if round_.in_time.is_years_old(name) else round_.resolved[name].version for name in names}
+
+
+def drop_second_providers(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Leave out a package that was added for a module, if a dependency has brought another that holds it."""
+    inferred = [need for need in context.inputs.dependencies if need.inferred]
+    asked = {wanted.name for wanted in state.request.requirements}
+    second = {
+        need.name
+        for need in inferred
+        if need.name in asked and (round_.resolved.keys() - asked).intersection(need.alternatives)
+    }
+    if not second:
+        return None
+    kept = [wanted for wanted in state.request.requirements if wanted.name not in second]
+    return Retry(replace(state, request=replace(state.request, requirements=kept)), f"{_listed(second)} has a twin")
+
+
+def add_undeclared(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Add what a locked package cannot start without, and does not ask for."""
+    versions = {name: package.version for name, package in round_.resolved.items()}
+    listed = {*(wanted.name for wanted in state.request.requirements), *context.uv.project.excludes}
+    added = list(undeclared_needs(versions, listed | context.inputs.linked, context.matrix))
+    if not added:
+        return None
+    request = replace(state.request, requirements=[*state.request.requirements, *(need for need, _ in added)])
+    state = replace(state, request=request, amendments=(*state.amendments, *(note for _, note in added)))
+    return Retry(state, f"a package needs {_listed(need for need, _ in added)}, and does not say so")
+
+
+def take_companions(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Take what goes with an old release from that release's time, as far as it has wheels for this Python."""
+    if state.request.options.dating != "auto" or not state.period.later or not state.takes_companions:
+        return None
+    resolved, period = round_.in_time, round_.attempt.uv_request.period
+    anchors = [
+        f"{name} {resolved.packages[name].version}" for name in resolved.anchors if resolved.has_companions(name)
+    ]
+    if set(anchors) <= set(state.anchors):
+        return None
+    earlier = {**state.period.earlier}
+    earlier.update({name: min(day, earlier.get(name, NOW)) for name, day in resolved.companions().items()})
+    moving = [name for name, package in resolved.packages.items() if package.uploaded > earlier.get(name, NOW)]
+    binary = [name for name in moving if not round_.resolved[name].files[0].name.endswith("-none-any.whl")]
+    with slow_step(context.say, f"Looking for the companions of {_listed(anchors)}"):
+        context.uv.listing.offers([Requirement(name) for name in binary])
+    firsts = {name: first_day(context.uv.listing.history(name), SpecifierSet(), resolved.python) for name in binary}
+    moved = replace(period, earlier=earlier).with_later(firsts)
+    if all(resolved.packages[name].uploaded <= moved.last_day(name) for name in moving):
+        return None
+    period = replace(state.period, earlier=earlier).with_later(firsts)
+    # The rest was chosen for this Python, and the companions' days depend on it.
+    pythons = (round_.attempt.uv_request.python.first(2),)
+    state = replace(state, period=period, anchors=tuple(dict.fromkeys((*state.anchors, *anchors))), pythons=pythons)
+    return Retry(state, f"the companions of {_listed(anchors)} are from a later time")
+
+
+def stop_retreat(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
+    """Bound a package that uv took years back, or to a placeholder, so that the conflict behind that is met or told."""
+    held = {*context.chooser.kept, *(floor.name for floor in state.floors)}
+    floors = [floor for floor in round_.in_time.retreats() if floor.name not in held]
+    return (
+        Retry(replace(state, floors=(*state.floors, *floors)), f"it retreated below {_listed(floors)}")
+        if floors
+        else None
+    )
 
 
 def prefer_wheels(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
@@ -261,13 +412,11 @@ def prefer_wheels(state: LockState, round_: Completed, context: LockContext) -> 
 
 
 def add_build_requirements(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
-    """Lock what the source packages that are built against torch need beside it."""
+    """Lock what the source packages that are built in the locked environment need there."""
     needed, own_cuda = list(state.build_requires), state.own_cuda
     for name, facts in context.uv.source_facts(round_.resolved).items():
-        own_cuda |= facts.needs_torch and facts.has_cuda and name not in context.matrix.names
-        for text in ("torch", *facts.build_requires) if facts.needs_torch else ():
-            with suppress(InputError):
-                needed.append(parse_requirement(text, name))
+        own_cuda |= facts.compiles_cuda and name not in context.matrix.names
+        needed += requirements_among((*facts.build_needs, *facts.build_requires) if facts.build_needs else ())
     if (set(needed), own_cuda) == (set(state.build_requires), state.own_cuda):
         return None
     state = replace(state, build_requires=tuple(dict.fromkeys(needed)), own_cuda=own_cuda)
@@ -296,12 +445,21 @@ def avoid_rejected(state: LockState, round_: Completed, context: LockContext) ->
         return None
     involved = [name for error in rejected for name in error.packages if name in round_.resolved]
     found = _indirect(state, round_, involved)
+    # The solver sees a package that the matrix lacks only as an exact pin, and then steps aside for it at once.
+    unlisted = [
+        Requirement(f"{name}=={packages[name].version}") for name in involved if name not in context.matrix.names
+    ]
+    pins = [pin for pin in unlisted if pin not in state.excluded]
     judged = bounds(round_.verdict.stack or stack, round_.attempt.choice.resolution.target, context.matrix)
     limits = [*(bound.requirement for bound in judged), *torch_bounds(packages.values())]
     broken = [
         limit for limit in limits if limit.name in packages and packages[limit.name].version not in limit.specifier
     ]
     movable = [name for name in involved if name not in context.inputs.linked]
+    if pins and not broken:
+        return Retry(
+            replace(state, excluded=(*state.excluded, *pins), reusable=None), f"the judge rejected {_listed(pins)}"
+        )
     if movable and not (broken or found):
         name = max(movable, key=lambda name: (not is_gpu_code(name, context.matrix), name not in stack.requested))
         broken = [Requirement(f"{name}!={packages[name].version}")]
@@ -317,7 +475,7 @@ FALLBACKS: tuple[tuple[type | tuple[type, ...], Fallback], ...] = (
     (NoStack, drop_optional_packages),
     (Refused, drop_pkg_resources),
     (Refused, later_python_patch),
-    (Refused, later_date),
+    (Refused, later_releases),
     (Refused, use_gpu_index),
     (Refused, use_this_disk),
     (Refused, wheels_after_failed_build),
@@ -325,9 +483,15 @@ FALLBACKS: tuple[tuple[type | tuple[type, ...], Fallback], ...] = (
     (Refused, another_stack),
     (Refused, previous_release),
     ((NoStack, Refused), allow_unpinned_source),
+    ((NoStack, Refused), loosen_inferred),
+    ((NoStack, Refused), leave_period),
     ((NoStack, Refused), relax_other_pins),
     ((NoStack, Refused), allow_any_source),
+    (Completed, drop_second_providers),
     (Completed, choose_indirect_gpu_packages),
+    (Completed, add_undeclared),
+    (Completed, take_companions),
+    (Completed, stop_retreat),
     (Completed, prefer_wheels),
     (Completed, add_build_requirements),
     (Completed, keep_pkg_resources),

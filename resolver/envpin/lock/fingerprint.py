@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from envpin.index.urls import path_of, public_url, relative_to, without_login
+from envpin.lock.notes import with_real_names
 from envpin.lock.verify import verify
 from envpin.lockfile import store
 from envpin.lockfile.model import Lock, LockResult
@@ -32,8 +33,10 @@ def recorded_flags(project: Project, target: Target, matrix: Matrix, options: Op
         "pypi-only": options.pypi_only,
         "prefer": options.prefer if options.prefer != "proven" else "",
         "min-evidence": str(options.min_evidence) if options.min_evidence else "",
-        "as-of": options.as_of and options.as_of.isoformat(),
+        "as-of": options.as_of.isoformat() if options.as_of else "now" * (options.dating == "now"),
         "relax": relax,
+        "allow-urls": project.allows_urls,
+        "waive": sorted(matrix.usage.waived),
         "extra": sorted(project.chosen_extras),
         "group": sorted(project.chosen_groups),
     }
@@ -103,6 +106,7 @@ def check_locked(
     verdict = verify(lock.packages, locked_for, matrix, own_cuda=own_cuda)
     findings = (*_differences(lock, project, request, out_dir), *verdict.findings)
     resolution = Resolution(verdict.stack, locked_for, findings, evidence=verdict.evidence or Level.DECLARED)
+    resolution = with_real_names(resolution, lock.packages, project, Inputs([]))
     if errors_in(findings):
         return LockResult(replace(resolution, stack=None))
     resolution = replace(resolution, min_driver=PartialVersion.parse(lock.min_driver) if lock.min_driver else None)

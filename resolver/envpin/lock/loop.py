@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from envpin.compat.context import Context
 from envpin.compat.stand_ins import LOCAL_EXTENSION
 from envpin.lock.choose import Choice
 from envpin.lock.fallbacks import FALLBACKS
@@ -14,11 +15,13 @@ from envpin.lock.request import LockRequest
 from envpin.lock.state import Attempt, Completed, LockContext, LockState, NoStack, Refused, Round
 from envpin.lock.uv_resolver import UvRequest
 from envpin.model import Stack
+from envpin.model.period import NOW, Period
 from envpin.model.requirements import name_of
+from envpin.period.history import first_day
 from envpin.util.log import debug
 from envpin.uv.errors import UvFailure
 
-MOST_ROUNDS = 40
+MOST_ROUNDS = 60
 
 
 def run_rounds(state: LockState, context: LockContext) -> tuple[LockState, Round | None]:
@@ -59,13 +62,13 @@ def _run_round(state: LockState, context: LockContext) -> Round:
 
 def _solver_request(state: LockState) -> LockRequest:
     request = state.request
-    names = [*state.indirect, *(["torch"] if state.build_requires else [])]
+    names = [*state.indirect, *(tool.name for tool in state.build_requires if tool.name == "torch")]
     listed = {requirement.name for requirement in request.requirements}
     if state.own_cuda and "torch" in {*listed, *names}:
         names.append(LOCAL_EXTENSION)
     more = [Requirement(name) for name in dict.fromkeys(names) if name not in listed]
     request = replace(request, requirements=[*request.requirements, *more], learned=[*state.bounds, *state.excluded])
-    return request.with_options(pythons=state.pythons)
+    return request.with_options(pythons=state.pythons, period=state.period)
 
 
 def _attempt(choice: Choice, stack: Stack, state: LockState, context: LockContext) -> Attempt:
@@ -81,23 +84,30 @@ def _attempt(choice: Choice, stack: Stack, state: LockState, context: LockContex
         glibc=target.glibc or max([ASSUMED_GLIBC, *(build.glibc for build in stack.builds if build.glibc)]),
         requirements=[*planned.requirements, *tools, *(state.setuptools or ()), *map(Requirement, state.routes)],
         links=context.inputs.link_lines,
-        constraints=[*choice.request.constraints, *planned.pins, *planned.bounds, *state.bounds],
+        constraints=[*choice.request.constraints, *planned.pins, *planned.bounds, *state.bounds, *state.floors],
         routes={**state.routes, **planned.routes},
         preferences=context.chooser.kept,
         only_binary=sorted(state.only_binary),
-        later=_later_dates(choice, stack, state, context),
+        period=_period(choice, stack, state, context),
     )
     return Attempt(choice, stack, planned, uv_request)
 
 
-def _later_dates(choice: Choice, stack: Stack, state: LockState, context: LockContext) -> dict[str, str]:
-    """Return the later date for the GPU packages and what they need, if `--relax` has moved `--as-of` for them."""
-    day = str(choice.request.options.as_of or "")
-    if not stack.builds or day in ("", context.uv.listing.as_of):
-        return {}
-    needs = {name_of(text) for build in stack.builds for text in (build.name, *build.requires)}
-    gpu = {name for name in needs if is_gpu_code(name, context.matrix)}
-    return dict.fromkeys(sorted(gpu | state.late), day)
+def _period(choice: Choice, stack: Stack, state: LockState, context: LockContext) -> Period:
+    """Return the days for uv. GPU packages from after the period take with them only what they cannot do without."""
+    matrix, listing, target = context.matrix, context.uv.listing, choice.resolution.target
+    period = Period(listing.as_of, later=state.period.later) if listing.as_of else choice.resolution.period
+    if listing.as_of == choice.resolution.period.day or not period.limits_anything:
+        return period
+    days, on_target = {}, Context(target, matrix)
+    for build in (build for build in stack.builds if is_gpu_code(build.name, matrix)):
+        days[build.name] = NOW  # It is pinned, and its wheel for this Python may have come later than its first.
+        needs = [need for name in on_target.mentioned(build) for need in on_target.required(build, name)]
+        for need in needs if build.uploaded > period.day else ():
+            name = name_of(need.name)
+            first = build.uploaded if is_gpu_code(name, matrix) else first_day(listing.history(name), need.specifier)
+            days[name] = max(first, days.get(name, ""))
+    return period.with_later(days)
 
 
 def _describe(round_: Round) -> str:

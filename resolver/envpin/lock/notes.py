@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from envpin.compat.stand_ins import LOCAL_EXTENSION
 from envpin.lock.assemble import glibc_floor
 from envpin.lock.choose import Chooser
 from envpin.lock.loop import MOST_ROUNDS
 from envpin.lock.plan import ASSUMED_GLIBC
 from envpin.lock.state import Completed, LockState, NoStack, Refused, Round
 from envpin.lock.uv_resolver import UvResolver
-from envpin.lockfile.model import Change, Lock
-from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Target
+from envpin.lockfile.model import Change, Lock, LockedPackage
+from envpin.matrix import build_tools
+from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Stack, Target
 from envpin.model.finding import by_severity, errors_in
-from envpin.project.model import is_capped
+from envpin.model.spans import version_or_none
+from envpin.period.dating import describe
+from envpin.project.inputs import Inputs, Tree
+from envpin.project.model import Project
 from envpin.uv.errors import UvFailure
-
-_PINS_THAT_DATE_A_PROJECT = 3
 
 
 def describe_lock(lock: Lock, round_: Completed, state: LockState, given: Target, old: Lock | None) -> Resolution:
@@ -27,12 +31,13 @@ def describe_lock(lock: Lock, round_: Completed, state: LockState, given: Target
     explained, verdict, uv = round_.attempt.explained, round_.verdict, round_.context.uv
     findings = [
         *map(_change_finding, lock.changes),
+        *_period(round_, state),
+        *state.amendments,
         *round_.attempt.choice.notes,
         *verdict.findings,
         *_source_packages(lock, uv),
         *_this_machine(lock, uv),
         *(_kept(lock, old) if old else _held_by_glibc(round_)),
-        *_old_pins(lock, state),
         *state.notes,
         *(finding for finding in explained.findings if finding.held_back_by == "matrix" and not lock.changes),
     ]
@@ -45,6 +50,12 @@ def describe_lock(lock: Lock, round_: Completed, state: LockState, given: Target
         evidence=verdict.evidence or Level.DECLARED,
         min_driver=PartialVersion.parse(lock.min_driver) if lock.min_driver else None,
         install=(),
+        period=round_.attempt.uv_request.period,
+        compiles=tuple(
+            package.name
+            for package in lock.packages
+            if package.compiles_cuda or (package.kind != "wheel" and package.name in explained.compiles)
+        ),
     )
 
 
@@ -69,15 +80,62 @@ def describe_failure(round_: Round | None, state: LockState, chooser: Chooser) -
 def _refusal(refused: Refused, state: LockState, last: Resolution, may_relax: bool) -> list[Finding]:
     """Return uv's proof, and why no other stack would do. The proof calls every constraint the project's."""
     failure, plan = state.unbuilt or refused.failure, refused.attempt.plan
+    own = {wanted.name for wanted in (*state.request.requirements, *state.request.constraints) if wanted.specifier}
+    limits = (*plan.pins, *plan.bounds, *state.bounds, *state.floors, *(state.setuptools or ()))
+    added = [limit for limit in dict.fromkeys(limits) if failure.mentioned([limit.name])]
+    added = [limit for limit in added if limit.name not in own or limit not in plan.pins]
     errors = errors_in(last.findings) if last.stack is None and state.demanded else []
     findings = [error for error in errors if error.cause not in (Cause.NO_SUCH_BUILD, Cause.EXCLUDED)]
-    findings += failure.findings(relaxed=may_relax)
-    own = {requirement.name for requirement in state.request.requirements if requirement.specifier}
-    added = [str(pin) for pin in (*plan.pins, *plan.bounds) if pin.name not in own and failure.mentioned([pin.name])]
-    if added:
-        message = f"envpin added {', '.join(dict.fromkeys(added))} for this target, and found no other choice that fits"
+    findings += failure.findings(relaxed=may_relax, added=added)
+    if advice := build_tools.system_advice(state.request.matrix, failure.text if failure.is_build else ""):
+        findings.insert(
+            0, Finding(Cause.SYSTEM_LIBRARY_MISSING, "error", "a build lacks packages of the system", advice)
+        )
+    for floor in (floor for floor in state.floors if floor in added):
+        message = f"envpin added {floor}: the only way round this conflict is a placeholder, or a release years older"
+        findings.append(
+            Finding(Cause.EXCLUDED, "note", message, f"To take that release all the same, pin {floor.name}.")
+        )
+    if others := [str(limit) for limit in added if limit not in state.floors]:
+        message = f"envpin added {', '.join(others)} for this target, and found no other choice that fits"
         findings.append(Finding(Cause.EXCLUDED, "note", message, "`envpin resolve` tells why."))
     return findings
+
+
+def with_real_names(
+    resolution: Resolution, packages: Iterable[LockedPackage], project: Project, inputs: Inputs
+) -> Resolution:
+    """Return an answer in which the stand-in for unknown CUDA code has the names of what is compiled."""
+    listed = resolution.stack.packages if resolution.stack else {}
+    compiled: list[Tree | LockedPackage] = [*inputs.trees, *packages]
+    owners = {own.name: own.version for own in compiled if own.compiles_cuda and own.name not in listed}
+    names = tuple(owners) or (project.name or (project.root.name if project.root else "project"),)
+
+    def in_stack(stack: Stack) -> Stack:
+        real = [
+            replace(build, name=name, version=version_or_none(owners.get(name, "")) or build.version)
+            for build in stack.builds
+            if build.name == LOCAL_EXTENSION
+            for name in names
+        ]
+        return replace(stack, builds=(*(build for build in stack.builds if build.name != LOCAL_EXTENSION), *real))
+
+    def in_text(text: str) -> str:
+        return re.sub(rf"{LOCAL_EXTENSION}(?: 0)?", lambda _: " and ".join(names), text)
+
+    def in_finding(finding: Finding) -> Finding:
+        involved = tuple(real for name in finding.packages for real in (names if name == LOCAL_EXTENSION else (name,)))
+        return finding._replace(message=in_text(finding.message), fix=in_text(finding.fix), packages=involved)
+
+    return replace(
+        resolution,
+        stack=resolution.stack and in_stack(resolution.stack),
+        findings=tuple(map(in_finding, resolution.findings)),
+        alternatives=tuple(
+            other._replace(change=in_text(other.change), stack=in_stack(other.stack))
+            for other in resolution.alternatives
+        ),
+    )
 
 
 def _change_finding(change: Change) -> Finding:
@@ -105,7 +163,12 @@ def _source_packages(lock: Lock, uv: UvResolver) -> Iterator[Finding]:
             message = f"{package.name} {package.version} has wheels, but none for this target, so it must be compiled"
             fix = f"It has wheels for Python {', '.join(offer.pythons)}. If you pin it, --relax can move the pin."
             yield Finding(Cause.SOURCE_BUILD, "warning", message, fix, packages=(package.name,))
-    for packages, how in ((lock.isolated_builds, "from source"), (lock.torch_builds, "against the locked torch")):
+    for package in (package for package in lock.packages if package.kind != "wheel"):
+        if advice := build_tools.system_needs(uv.sources.matrix, package.name):
+            message = f"{package.name} {package.version} is built from source, which takes packages of the system"
+            yield Finding(Cause.SYSTEM_LIBRARY_MISSING, "warning", message, advice, packages=(package.name,))
+    against = "against the locked torch" if lock.get("torch") else "in the locked environment"
+    for packages, how in ((lock.isolated_builds, "from source"), (lock.torch_builds, against)):
         if packages:
             yield Finding(
                 Cause.SOURCE_BUILD, "note", f"sync builds {how}: {', '.join(package.name for package in packages)}"
@@ -127,20 +190,15 @@ def _this_machine(lock: Lock, uv: UvResolver) -> Iterator[Finding]:
         yield Finding(Cause.EXCLUDED, "note", "an extra index gives no upload times, so --as-of does not limit it")
 
 
-def _old_pins(lock: Lock, state: LockState) -> Iterator[Finding]:
-    """Note pins that are far older than the rest: old packages seldom cap their dependencies, and often break."""
-    moved = {change.name for change in lock.changes}
-    pinned = {wanted.name for wanted in state.request.requirements if is_capped(wanted)} - moved
-    years = {
-        package.name: int(package.files[0].uploaded[:4])
-        for package in lock.packages
-        if package.files and package.files[0].uploaded
-    }
-    newest_pin = max((year for name, year in years.items() if name in pinned), default=None)
-    if len(pinned) >= _PINS_THAT_DATE_A_PROJECT and newest_pin and max(years.values()) - newest_pin >= 2:
-        message = f"the project's pins date from {newest_pin} or before, and other packages from {max(years.values())}"
-        fix = "If something fails to import, lock with --as-of git, or --as-of DATE."
-        yield Finding(Cause.EXCLUDED, "note", message, fix)
+def _period(round_: Completed, state: LockState) -> Iterator[Finding]:
+    period = round_.attempt.uv_request.period
+    if state.request.options.period.as_of and not period.as_of:
+        message = (
+            f"no set from {state.request.options.period.day} fits, so the releases are today's, and may be too new"
+        )
+        yield Finding(Cause.PERIOD, "warning", message, "--verbose shows the conflict. --as-of DATE tries another day.")
+    elif state.request.options.dating == "auto":
+        yield from describe(period, state.anchors)
 
 
 def _kept(lock: Lock, old: Lock) -> Iterator[Finding]:

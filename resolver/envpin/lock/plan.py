@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envpin.compat.bounds import bounds
 from envpin.compat.judge import Judge
 from envpin.compat.stand_ins import LOCAL_EXTENSION
 from envpin.lock.sources import Sources
 from envpin.matrix import build_tools
+from envpin.matrix.rows import words
 from envpin.matrix.store import Matrix
-from envpin.model import PYPI, Build, PartialVersion, Stack, Target
+from envpin.model import PYPI, Build, Cause, Finding, PartialVersion, Stack, Target
 from envpin.model.finding import errors_in
+from envpin.model.requirements import parse_stored
+from envpin.model.spans import within
 from envpin.project.model import exact_version
 from envpin.solve.order import members
 
@@ -55,6 +59,14 @@ def plan(asked: Sequence[Requirement], stack: Stack, target: Target, sources: So
         if build.name in needed or build.extra or build.url
     ]
     listed += [bound.requirement for bound in limits if bound.pull]
+    # The solver has chosen them too, so asking now spares a round.
+    listed += [
+        need
+        for need, _ in undeclared_needs(
+            {build.name: str(build.version) for build in builds if is_gpu_code(build.name, matrix)}, names, matrix
+        )
+        if stack.get(need.name)
+    ]
     return Plan(
         [*(wanted for wanted in asked if wanted.name not in stand_ins), *listed],
         [_pin(build, sources) for build in builds if not build.url],
@@ -68,14 +80,29 @@ def is_gpu_code(name: str, matrix: Matrix) -> bool:
     return package.kind != "plain" if package else matrix.named_in("nvidia_libraries", name)
 
 
+def undeclared_needs(
+    versions: Mapping[str, str], listed: Collection[str], matrix: Matrix
+) -> Iterator[tuple[Requirement, Finding]]:
+    """Yield what `undeclared.toml` says that these releases lack, each with a note."""
+    for row in (row for document in matrix.with_bundled("undeclared.toml") for row in document.get("need", ())):
+        package, names = parse_stored(row["package"]), words(row["any_of"])
+        version = versions.get(package.name)
+        if version and within(Version(version), str(package.specifier)) and {*versions, *listed}.isdisjoint(names):
+            message = f"added {names[0]}: {row['message']}"
+            yield Requirement(names[0]), Finding(Cause.PACKAGE_MISSING, "note", message, source=row.get("source", ""))
+
+
 def build_tools_for(
     stack: Stack, asked: Sequence[Requirement], declared: Sequence[Requirement], matrix: Matrix
 ) -> list[Requirement]:
-    """Return what the builds against torch must find installed. `declared` is what their own files name."""
+    """Return what the builds without isolation must find installed. `declared` is what their own files name."""
     recipes = (matrix.package_of(build).compile_of(build) for build in stack.builds)
-    if not declared and not any(recipe and recipe.get("against") != "none" for recipe in recipes):
+    with_torch = any(recipe and recipe.get("against") != "none" for recipe in recipes)
+    with_torch |= any(tool.name == "torch" for tool in declared)
+    if not (declared or with_torch):
         return []
-    texts = ["torch", *build_tools.beside_torch(matrix), *build_tools.standing_caps(matrix)]
+    tools_of = ["torch", *build_tools.beside_torch(matrix)] if with_torch else ["setuptools", "wheel", "numpy"]
+    texts = [*tools_of, *build_tools.standing_caps(matrix)]
     tools = [*map(Requirement, texts), *(tool for tool in declared if tool.name not in _SUPPLIED)]
     return [tool for tool in tools if not any(wanted.name == tool.name and wanted.specifier for wanted in asked)]
 

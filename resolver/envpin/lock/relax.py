@@ -15,7 +15,9 @@ from packaging.version import Version
 from envpin.lock.request import LockRequest, with_ranges
 from envpin.lock.uv_resolver import UvRequest, UvResolver, UvResult
 from envpin.lockfile.model import Change
+from envpin.model.period import Period
 from envpin.solve.order import members
+from envpin.solve.period import first_possible_day
 from envpin.solve.smallest_change import ChangeSearch
 from envpin.uv.errors import UvFailure
 
@@ -65,11 +67,14 @@ def _move(request: LockRequest, names: Sequence[str]) -> tuple[LockRequest, list
     search = _search()
     moving = search.smallest(names, lambda freed: _freed(request, freed).is_possible())
     moved = _freed(request, moving)
+    if (strict := moved.with_options(avoid_gpu_faults=True)).is_possible():
+        moved = strict
     for name in moving:
         pinned = (moved.with_range(name, f"=={version}") for version in _nearest_first(request, name))
         moved = next(search.passing(pinned, LockRequest.is_possible), moved)
     before = {name: str(request.range_of(name)) for name in moving}
-    reasons = {name: _reason(moved.with_range(name, before[name]), name) for name in moving}
+    lenient = moved.with_options(avoid_gpu_faults=False, period=Period())
+    reasons = {name: _reason(lenient.with_range(name, before[name]), name) for name in moving}
     return moved, [Change(name, before[name], str(moved.range_of(name)), reasons[name]) for name in moving]
 
 
@@ -102,10 +107,9 @@ def _first_day(request: LockRequest, after: date) -> date:
     """Return the first later `--as-of` date with which the request is possible."""
     stack = request.resolve().stack
     packages = [request.matrix.package_of(build) for build in (stack.builds if stack else ())]
-    uploads = {date.fromisoformat(build.uploaded) for package in packages for build in package.builds if build.uploaded}
-    days = [*sorted(day for day in uploads if day > after), date.today()]
-    place = bisect_left(days, True, key=lambda day: request.with_options(as_of=day).is_possible())
-    return days[min(place, len(days) - 1)]
+    uploads = {build.uploaded for package in packages for build in package.builds if build.uploaded > str(after)}
+    day = first_possible_day(uploads, lambda day: request.with_options(as_of=date.fromisoformat(day)).is_possible())
+    return min(date.fromisoformat(day), date.today())
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ from envpin.lock.sources import Listing
 from envpin.lockfile.model import Change
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Resolution, Target
-from envpin.model.requirements import applies
+from envpin.model.period import Period
+from envpin.model.requirements import applies, is_capped
 from envpin.model.tags import parse_wheel_name, python_fits
 from envpin.project.inputs import Inputs
 from envpin.project.links import file_name
-from envpin.project.model import Dependency, Link, Project, exact_version, is_capped, with_specifier
+from envpin.project.model import Dependency, Link, Project, exact_version, with_specifier
 from envpin.project.pins import link_requirement
 from envpin.solve.choose import Request
 from envpin.solve.options import Options
@@ -109,12 +110,12 @@ class LockRequest:
         return members(name, self.matrix)[0].kind == "plain"
 
     def is_possible(self) -> bool:
-        """Return whether some stack fits. Plain packages with no range are taken to have a release that does."""
+        """Return whether some stack fits, in whatever period. A plain package with no range is taken to fit."""
         covered = self.covered()
         ranged = {requirement.name for requirement in (*covered, *self.constraints) if requirement.specifier}
         ranged.update(limit.name for limit in (*self.options.constraints, *self.learned) if is_capped(limit))
         binding = [wanted for wanted in covered if wanted.name in ranged or not self.is_plain(wanted.name)]
-        return self._request(binding).any_stack() is not None
+        return self.with_options(period=Period())._request(binding).any_stack() is not None
 
     def resolve(self, *, explain: bool = False) -> Resolution:
         request = self._request(self.covered())

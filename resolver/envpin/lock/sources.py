@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from envpin.index.indexes import IndexSet
 from envpin.index.listing import IndexFile
@@ -21,8 +22,10 @@ from envpin.index.urls import holds_token, path_of, public_url, without_credenti
 from envpin.matrix.makers import MakerIndex, MakerUrl
 from envpin.matrix.store import Matrix
 from envpin.model import Build
+from envpin.model.period import NOW
 from envpin.model.spans import parse_version
 from envpin.model.tags import cuda_of_variant
+from envpin.period.history import Release, releases_in
 from envpin.project.model import Project
 from envpin.util.cache import cached
 from envpin.util.variables import expand
@@ -130,29 +133,77 @@ class Availability(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """What the default index has for one platform, up to a date. uv shows only the files that fit one Python."""
+    """What the indexes have for one platform, up to a date. uv shows only the files that fit one Python."""
 
     sources: Sources
     platform: str
     as_of: str = ""
+    _known: dict[str, list[Release] | None] = field(default_factory=dict, compare=False)
 
     def offers(self, requirements: Sequence[Requirement]) -> list[Availability]:
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(self.offer, requirements))
 
     def offer(self, requirement: Requirement) -> Availability:
+        name, specifier, last_day = requirement.name, requirement.specifier, self.as_of or NOW
+
+        def fitting(releases: Sequence[Release] | None) -> list[Release]:
+            admits = partial(specifier.contains, prereleases=bool(specifier.prereleases))
+            is_pin = any(clause.operator.startswith("==") for clause in specifier)
+            return [release for release in releases or () if (is_pin or not release.yanked) and admits(release.version)]
+
+        # What is cached may be older than the release that is asked for.
+        if not fitting(releases := self._releases(name)):
+            releases = self._releases(name, afresh=True)
+        if releases is None:
+            return Availability()
+        in_time = [release for release in fitting(releases) if release.uploaded <= last_day]
+        served = {python for release in in_time for python, day in release.wheels.items() if day <= last_day}
+        pythons = [python for python in map(str, self.sources.matrix.pythons) if python in served]
+        return Availability(bool(releases), bool(in_time), pythons)
+
+    def history(self, name: str) -> Sequence[Release]:
+        """Return a package's releases. Those with GPU code come from the matrix, which also knows other indexes'."""
+        package = self.sources.matrix.package_named(name)
+        return (self._releases(name) or ()) if package.kind == "plain" else releases_in(package)
+
+    def _releases(self, name: str, *, afresh: bool = False) -> list[Release] | None:
+        """Return None if an index that may have the package did not tell."""
         pythons = self.sources.matrix.pythons
 
-        def look() -> tuple[bool, bool, list[str]] | None:
-            if (files := self.files(requirement.name)) is None:
+        def look() -> list[tuple[str, str, bool, dict[str, str]]] | None:
+            if (files := self._served(name)) is None:
                 return None
-            fitting = [file for file in files if self._fits(file, requirement.specifier)]
-            served = [python for python in pythons if any(file.installs_on(self.platform, python) for file in fitting)]
-            return bool(files), bool(fitting), list(map(str, served))
+            by_version: dict[Version, list[IndexFile]] = {}
+            for file in sorted(files, key=lambda file: file.uploaded, reverse=True):
+                by_version.setdefault(file.version, []).append(file)
+            return [
+                (str(version), same[-1].uploaded, all(file.yanked for file in same), wheels(same))
+                for version, same in by_version.items()
+            ]
 
-        question = (requirement.name, str(requirement.specifier), self.platform, self.as_of, *map(str, pythons))
-        found = self._cached(question, look, keep=lambda answer: answer and answer[1])
-        return Availability(*found or ())
+        def wheels(newest_first: list[IndexFile]) -> dict[str, str]:
+            here = [file for file in newest_first if file.wheel and file.wheel.runs_on(self.platform)]
+            return {str(python): file.uploaded for file in here for python in pythons if file.serves(python)}
+
+        if afresh or name not in self._known:
+            places = [self.sources.routes.get(name), *(index.url for index in self.sources.others)]
+            rows = self._cached((name, places, self.platform, *map(str, pythons)), look, keep=bool, afresh=afresh)
+            self._known[name] = None if rows is None else [Release(Version(row[0]), *row[1:]) for row in rows]
+        return self._known[name]
+
+    def _served(self, name: str) -> list[IndexFile] | None:
+        """Return a package's files, asking no further than uv would, lest a private name reach a public index."""
+        if url := self.sources.routes.get(name):
+            return self.files(name, url)
+        found: list[IndexFile] = []
+        for index in self.sources.others:
+            if (files := self.files(name, index.url)) is None:
+                return None
+            found += (file for file in files if file.project == name)
+            if found and index.role == "first":
+                return found
+        return None if (files := self.files(name)) is None else [*found, *files]
 
     def source_archive(self, name: str, version: str) -> tuple[str, str] | None:
         """Return a source archive's URL and SHA-256, from an extra index or a page of links if one has it."""
@@ -172,17 +223,10 @@ class Listing:
     def files(self, name: str, index: str | None = None) -> list[IndexFile] | None:
         return self.sources.files(name, index)
 
-    def _cached(self, question: object, look: Callable[[], T], keep: Callable[[T], object]) -> T:
-        max_age = float("inf") if self.sources.settings.offline else _KEPT_SECONDS
+    def _cached(self, question: object, look: Callable[[], T], keep: Callable[[T], object], afresh: bool = False) -> T:
+        max_age = float("inf") if self.sources.settings.offline else 0 if afresh else _KEPT_SECONDS
         key = public_url(self.sources.named(None).url), question
-        return cached("listings-2", key, look, max_age=max_age, keep=keep)
-
-    def _fits(self, file: IndexFile, specifier: SpecifierSet) -> bool:
-        if self.as_of and file.uploaded > self.as_of:
-            return False
-        if file.yanked and not any(clause.operator.startswith("==") for clause in specifier):
-            return False
-        return specifier.contains(file.version, prereleases=bool(specifier.prereleases))
+        return cached("listings-3", key, look, max_age=max_age, keep=keep)
 
 
 def _source_among(files: Iterable[IndexFile], name: str, version: str) -> tuple[str, str] | None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envpin.lock.choose import Choice, Chooser
 from envpin.lock.plan import Plan
@@ -16,6 +17,9 @@ from envpin.lock.verify import verify
 from envpin.lockfile.model import Change
 from envpin.matrix.store import Matrix
 from envpin.model import Finding, PartialVersion, Resolution, Stack, Verdict
+from envpin.model.period import Period
+from envpin.model.requirements import is_capped
+from envpin.period.companions import Resolved, ResolvedSet
 from envpin.project.inputs import Inputs
 from envpin.uv.errors import UvFailure
 from envpin.uv.process import Progress
@@ -30,6 +34,7 @@ class LockContext:
     chooser: Chooser
     uv: UvResolver
     say: Progress
+    today: str
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,32 @@ class Completed:
         target, matrix = self.attempt.choice.resolution.target, self.context.matrix
         return verify(self.packages.values(), target, matrix, self.attempt.stack, own_cuda=self.own_cuda)
 
+    @cached_property
+    def in_time(self) -> ResolvedSet:
+        """uv's result, with the days of its releases."""
+        context, asked, request = self.context, self.attempt.uv_request, self.attempt.choice.request
+        days = {
+            name: min(file.uploaded for file in package.files)[:10]
+            for name, package in self.resolved.items()
+            if package.files
+        }
+        own = (
+            *request.requirements,
+            *request.constraints,
+            *(need.requirement for need in context.uv.project.overrides),
+        )
+        return ResolvedSet(
+            {name: Resolved(Version(self.resolved[name].version), day) for name, day in days.items() if day},
+            {need.name for need in context.inputs.dependencies},
+            {wanted.name for wanted in own if is_capped(wanted)},
+            str(asked.python.first(2)),
+            asked.period,
+            context.today,
+            context.matrix,
+            context.uv.listing.history,
+            partial(context.uv.graph, asked, self.resolved),
+        )
+
 
 Round = NoStack | Refused | Completed
 
@@ -112,8 +143,15 @@ class LockState:
     """uv reads 3.9 as 3.9.0, so that the lock serves every 3.9. This holds the later patch that a package demands."""
     routes: Mapping[str, str] = field(default_factory=dict)
     """Package -> the only index that has it."""
-    late: frozenset[str] = frozenset()
-    """What GPU packages from after `--as-of` need from after it."""
+    period: Period = field(default_factory=Period)
+    """The request's period, with the days that the rounds have moved. It is empty once it has been given up."""
+    steps: Mapping[str, int] = field(default_factory=dict)
+    """How often each package's day has been moved on."""
+    anchors: tuple[str, ...] = ()
+    """The old releases that have companions."""
+    takes_companions: bool = True
+    floors: tuple[Requirement, ...] = ()
+    """For uv: the bounds that keep a package from falling years behind."""
     only_binary: frozenset[str] = frozenset()
     tried_binary: frozenset[str] = frozenset()
     setuptools: tuple[Requirement, ...] | None = None
@@ -121,6 +159,8 @@ class LockState:
 
     changes: tuple[Change, ...] = ()
     notes: tuple[Finding, ...] = ()
+    amendments: tuple[Finding, ...] = ()
+    """What was added to the request, or taken from it. Unlike `notes`, these outlast a fresh start."""
     demanded: bool = False
     """Whether some package's own range ruled releases of the stack out."""
     unbuilt: UvFailure | None = None

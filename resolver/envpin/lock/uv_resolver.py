@@ -19,17 +19,19 @@ from envpin.lockfile.model import LockedPackage
 from envpin.lockfile.pylock import parse_package
 from envpin.matrix import build_tools
 from envpin.model import PartialVersion, Stack
+from envpin.model.period import NOW, Period, end_of
 from envpin.model.requirements import applies
 from envpin.project.inputs import Inputs, Tree, link_line
 from envpin.project.model import MAX_LOCK_BYTES, Link, Project, exact_version, with_marker
 from envpin.project.sdist import SourceFacts, read_sdist
 from envpin.util import toml_text
+from envpin.util.cache import cached
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import read_toml
 from envpin.util.redact import conceal, redact
 from envpin.util.tables import Table
 from envpin.uv import build_scripts
-from envpin.uv.errors import ROOT, UvFailure, failed_build, is_conflict, lacks_upload_dates
+from envpin.uv.errors import ROOT, UvFailure, dependencies_in, failed_build, is_conflict, lacks_upload_dates
 from envpin.uv.process import Progress, Uv, UvOutput, raise_if_outside
 
 # uv assumes macOS 13, for which torch no longer has wheels.
@@ -48,8 +50,7 @@ class UvRequest:
     """Package -> the only index that may serve it."""
     preferences: Mapping[str, str] = field(default_factory=dict)
     only_binary: Sequence[str] = ()
-    later: Mapping[str, str] = field(default_factory=dict)
-    """Package -> a later date than the lock's."""
+    period: Period = field(default_factory=Period)
     lowest: bool = False
 
     def is_met_by(self, packages: UvResult, before: UvRequest) -> bool:
@@ -177,11 +178,14 @@ class UvResolver:
     def _read_instead(self, name: str, version: str, link: Link | None) -> bool:
         """Give uv the requirements that a package's files state. Tell whether they state them, and that is news."""
         if version:
-            find = self.listing.source_archive if self._no_build else self.listing.source_elsewhere
-            archive = find(name, version)
+            archive = self.listing.source_archive(name, version)
         else:
             archive = (link.location, "") if link and link.kind == "archive" and not link.subdirectory else None
         facts = read_sdist(self.sources, *archive) if archive else SourceFacts()
+        if version and facts.build_needs:  # Its script would fail, or fetch a torch of its own.
+            facts = facts._replace(version=version)
+        elif version and not self._no_build and not self.listing.source_elsewhere(name, version):
+            return False
         stated, requires = self._inputs.stated.get(name, (facts.version, facts.requires))
         if not stated or (name, version or stated) in self._metadata:
             return False
@@ -192,7 +196,7 @@ class UvResolver:
         if self.sources.others and not self.undated:
             self.undated = True
             return True
-        if not output.ok:
+        if not output.ok and self.listing.as_of:
             index = public_url(self.sources.default.url) if self.sources.default else "the default index"
             raise OutsideError(f"{index} gives no upload times", "Leave out --as-of, or use an index that has them.")
         return False
@@ -212,15 +216,14 @@ class UvResolver:
                 facts, known = read_sdist(self.sources, file.url, file.sha256), self.sources.matrix.package(name)
                 # What compiles only when it runs, like DeepSpeed, installs without torch and without a compiler.
                 when_run = known and known.compiles and all(recipe.get("at") == "run" for recipe in known.compiles)
-                self._facts[file.url] = facts._replace(needs_torch=False) if when_run else facts
+                self._facts[file.url] = facts._replace(build_needs=()) if when_run else facts
         return {name: self._facts[file.url] for name, file in archives.items()}
 
     def annotate(self, request: UvRequest, packages: UvResult) -> UvResult:
         """Return uv's result with each package's origin and way of building, and with the trees that uv never saw."""
         whole = self._with_indexes(request, packages)
         for name, facts in self.source_facts(packages).items():
-            compiles = facts.needs_torch and facts.has_cuda
-            whole[name] = replace(whole[name], needs_torch=facts.needs_torch, compiles_cuda=compiles)
+            whole[name] = replace(whole[name], needs_torch=bool(facts.build_needs), compiles_cuda=facts.compiles_cuda)
         for name, package in packages.items():
             if package.kind == "git":
                 whole[name] = replace(package, revision=self._inputs.revisions.get(package.commit, ""))
@@ -228,6 +231,19 @@ class UvResolver:
             if applies(with_marker(Requirement("tree"), tree.link.marker), self.listing.platform, request.python):
                 whole[tree.name] = _locked(tree)
         return whole
+
+    def graph(self, request: UvRequest, packages: UvResult) -> dict[str, list[str]]:
+        """Return what each package of a result depends on, which only uv's other output format tells."""
+        pins = {name: package.version for name, package in packages.items() if package.files and not package.direct}
+
+        def ask() -> dict[str, list[str]]:
+            exact = [Requirement(f"{name}==={version}") for name, version in pins.items()]
+            output = self._run(replace(request, constraints=exact), graph=True)
+            raise_if_outside(output)
+            return dependencies_in(output.text)
+
+        asked = sorted(map(str, (*request.requirements, *request.links, *self.project.overrides)))
+        return cached("graphs", (sorted(pins.items()), asked, str(request.python), self.listing.platform), ask)
 
     def _read_source(self, name: str, version: str) -> bool:
         """Give uv a release's requirements as its archive states them. Tell whether that is news."""
@@ -268,6 +284,7 @@ class UvResolver:
         request: UvRequest,
         *,
         annotate: bool = False,
+        graph: bool = False,
         build: str | None = None,
         meanwhile: Callable[[], object] | None = None,
     ) -> UvOutput:
@@ -288,9 +305,11 @@ class UvResolver:
             arguments.append(uv.write("links.in", "\n".join(request.links)))
         if annotate:
             arguments += ["--no-deps", "--no-annotate", "--emit-index-annotation"]
+        elif graph:
+            arguments += ["--annotation-style", "line"]
         else:
             arguments += ["--output-file", uv.write("pylock.toml", _preferred(request))]
-            arguments += [] if self.listing.as_of else ["--quiet"]  # With a date, uv's warnings matter.
+            arguments += [] if request.period.limits_anything else ["--quiet"]  # With a date, uv's warnings matter.
         lists = {
             "--constraints": request.constraints,
             "--overrides": [] if annotate else [override.requirement for override in self.project.overrides],
@@ -312,7 +331,7 @@ class UvResolver:
         return self._interpreters[minor]
 
     def _indexes(self, request: UvRequest) -> list[dict[str, object]]:
-        undated: dict[str, object] = {"exclude-newer": False} if self.listing.as_of else {}
+        undated: dict[str, object] = {"exclude-newer": False} if request.period.limits_anything else {}
         named = {index.url: index.name for index in self.project.indexes}
         flat = {index.url for index in (*self.sources.on_this_disk, *self.project.indexes) if index.role == "links"}
         routed = [
@@ -344,8 +363,12 @@ class UvResolver:
             "prerelease": "allow" if self.project.prereleases else "",
             "resolution": "lowest-direct" if request.lowest else "",
             "dependency-metadata": metadata,
-            "exclude-newer": self.listing.as_of and _end_of(self.listing.as_of),
-            "exclude-newer-package": {name: _end_of(date) for name, date in request.later.items()},
+            "exclude-newer": request.period.as_of and end_of(request.period.day),
+            "exclude-newer-package": {
+                name: day != NOW and end_of(day)
+                for name, day in request.period.exceptions.items()
+                if name not in request.routes
+            },
         }
         return toml_text.present(config)
 
@@ -369,11 +392,6 @@ def _locked(tree: Tree) -> LockedPackage:
 def index_entry(index: Index) -> dict[str, object]:
     entry = {"name": index.name, "url": index.url, "default": index.role == "default"}
     return toml_text.present({**entry, "ignore-error-codes": index.ignored_codes})
-
-
-def _end_of(date: str) -> str:
-    """Return the last moment of a day in UTC. uv would read a bare date in this machine's time zone."""
-    return f"{date}T23:59:59.999Z"
 
 
 def _extras(requires: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from envpin.matrix.store import Matrix
 from envpin.model import Resolution
 
 FORMAT = 1
@@ -91,6 +92,10 @@ class Lock:
     """The default index of the machine that made the lock, if that was not PyPI."""
     requires_python: str = ""
     changes: tuple[Change, ...] = ()
+    period: str = ""
+    """The day that its releases are from, or `now`. Empty in a lock from envpin 0.1."""
+    uses: Mapping[str, bool] = field(default_factory=dict)
+    """What the project's code was found to use or not, of the names that rules ask about."""
     request: Mapping[str, Any] = field(default_factory=dict)
     """The flags that it was made with."""
     inputs: str = ""
@@ -99,6 +104,10 @@ class Lock:
     @property
     def python(self) -> str:
         return str(self.target["python"])
+
+    def weigh(self, matrix: Matrix) -> Matrix:
+        """Return the matrix with its rules weighed as they were for this lock."""
+        return matrix.as_recorded(self.uses, self.request.get("waive", ()))
 
     def get(self, name: str) -> LockedPackage | None:
         return next((package for package in self.packages if package.name == name), None)

@@ -14,6 +14,7 @@ from envpin.model import PLATFORMS, PartialVersion
 from envpin.model.requirements import marker_environment
 from envpin.project.links import file_name
 from envpin.project.read import GENERATED
+from envpin.project.settings import recorded_uses
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml
 from envpin.util.tables import Table
@@ -34,12 +35,14 @@ def render(lock: Lock) -> str:
     own = {
         "format": FORMAT,
         "inputs": lock.inputs,
+        "period": lock.period,
         "cuda": lock.cuda,
         "min-driver": lock.min_driver,
         "arch-list": lock.arch_list,
         "build-constraints": lock.build_constraints,
         "default-index": lock.default_index,
         "mirror": lock.mirror,
+        "uses": dict(lock.uses),
         "relaxed": [change._asdict() for change in lock.changes],
     }
     listed = [package for package in lock.packages if not package.is_project]
@@ -102,6 +105,7 @@ def parse(text: str, origin: str) -> Lock:
         ),
         target=target.data,
         stack={name: own.table("stack").text(name) for name in own.table("stack")},
+        period=own.text("period"),
         cuda=own.text("cuda"),
         min_driver=own.text("min-driver"),
         arch_list=own.text("arch-list"),
@@ -110,6 +114,7 @@ def parse(text: str, origin: str) -> Lock:
         mirror=own.text("mirror"),
         requires_python=document.text("requires-python"),
         changes=tuple(Change(*map(entry.text, Change._fields)) for entry in own.tables("relaxed")),
+        uses=recorded_uses(own),
         request=own.table("request").data,
         inputs=own.text("inputs"),
     )

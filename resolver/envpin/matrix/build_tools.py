@@ -42,3 +42,22 @@ def remedy(matrix: Matrix, output: str, tried: Sequence[tuple[str, ...]]) -> tup
         own = {text for cap in _caps(matrix) for text in words(cap["constraints"])}
         offers.append(tuple(text for text in current if text not in own))
     return next((offer for offer in (tuple(dict.fromkeys(offer)) for offer in offers) if offer not in tried), None)
+
+
+def _system_rows(matrix: Matrix) -> list[dict[str, Any]]:
+    return [row for document in matrix.documents("images.toml") for row in document.get("system", {}).get("rows", ())]
+
+
+def system_advice(matrix: Matrix, output: str) -> str:
+    """Return a sentence that names the system packages which a failed build's output shows to be missing."""
+    return _install([row for row in _system_rows(matrix) if "sign" in row and re.search(row["sign"], output)])
+
+
+def system_needs(matrix: Matrix, name: str) -> str:
+    """Return a sentence that names the system packages which a package is known to build with."""
+    return _install([row for row in _system_rows(matrix) if name in words(row["packages"])])
+
+
+def _install(rows: Sequence[dict[str, Any]]) -> str:
+    names = dict.fromkeys(name for row in rows for name in words(row.get("build")))
+    return f"On Debian or Ubuntu, install {' '.join(names)}." if names else ""

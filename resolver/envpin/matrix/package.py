@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from envpin.matrix.rows import Row, fits_any, words
+from envpin.matrix.usage import Usage
 from envpin.model import PYPI, Arch, Build, Cause, Level, PartialVersion, Severity
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version, within
@@ -30,6 +31,8 @@ class Rule(NamedTuple):
     source: str = ""
     pull: bool = False
     build: bool = False
+    avoided: bool = False
+    """Whether it is an error that the project's code has made a warning. The solver still steers clear of it."""
 
     @property
     def peer(self) -> str:
@@ -55,7 +58,12 @@ class Package:
     """One package. Its attributes are the keys of `rules/NAME.toml`, and its builds are read on first use."""
 
     def __init__(
-        self, name: str, documents: Sequence[Row], load: Callable[[], Releases], nvidia_libraries: Sequence[str]
+        self,
+        name: str,
+        documents: Sequence[Row],
+        load: Callable[[], Releases],
+        nvidia_libraries: Sequence[str],
+        usage: Usage,
     ) -> None:
         keys: dict[str, Any] = {key: value for document in documents for key, value in document.items()}
         self.name = name
@@ -68,6 +76,7 @@ class Package:
         self.requires = words(keys.get("requires"))
         self.companions = words(keys.get("companions"))
         self.gpu_extras = words(keys.get("gpu_extras"))
+        self.extras_fail: str = keys.get("extras_fail", "")
         self.served_by = words(keys.get("served_by"))
         self.vendors = words(keys.get("vendors", "nvidia"))
         self.system_packages = words(keys.get("system_packages"))
@@ -76,10 +85,11 @@ class Package:
             [row for document in documents for row in document.get(table, ())]
             for table in ("fact", "compile", "prebuilt", "rule")
         )
+        self.rule_rows = [row for row in {row.get("id"): row for row in rules}.values() if not row.get("disabled")]
         self.rules = [
             Rule(**{**{key: row[key] for key in Rule._fields if key in row}, "cause": Cause(row["cause"])})
-            for row in {row.get("id"): row for row in rules}.values()
-            if not row.get("disabled")
+            for row in (usage.apply(name, row) for row in self.rule_rows)
+            if row.get("severity") != "off"
         ]
         self.rules_on: dict[str, list[Rule]] = {}
         """By the other package that they name, or under "" if none."""
@@ -144,6 +154,7 @@ class Package:
         if id(row) not in self._made:
             build = _make_build(self.name, row, siblings, self.facts, self._nvidia_libraries)
             extras = [replace(build, extra=extra) for extra in self.gpu_extras if _offers(build, extra)]
+            extras = [] if self.extras_fail and within(build.version, self.extras_fail) else extras
             self._made[id(row)] = (*extras, build)
         return self._made[id(row)]
 

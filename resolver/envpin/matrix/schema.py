@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from datetime import date
 from typing import Any, NamedTuple
 
 from envpin.matrix.package import declared_rows
@@ -151,7 +152,8 @@ _RULE = Schema(
         "when": _CONDITIONS,
         "needs": _CONDITIONS,
         "cause": _CAUSE,
-        "severity": _one_of("error", "warning", "note"),
+        **dict.fromkeys(("severity", "if_used", "if_unused"), _one_of("error", "warning", "note", "off")),
+        "uses": _listed(_like(r"\w+(\.[\w*]+)*(\(!\w+\))?", "a name such as torch.fft.* or torch.load(!weights_only)")),
     },
     "id cause message",
     "source",
@@ -194,6 +196,14 @@ _LISTING = Schema({**dict.fromkeys(("index", "recipe", "linked"), _TEXT), "files
 _FAMILY = Schema({**_SOURCED, "names": _TEXT, "module": _TEXT}, "names module source")
 _MACHINE_FAULT = Schema(
     {**_SOURCED, "what": _TEXT, "phrases": _each(_like(".{8,}", "a phrase"))}, "what phrases source"
+)
+_UPHEAVAL = Schema(
+    {**_SOURCED, "package": _TEXT, "from": _text(date.fromisoformat), "until": _DATE}, "package from until", "source"
+)
+_NEED = Schema(
+    {**_SOURCED, "package": _REQUIREMENT, "any_of": _listed(parse_stored), "message": _TEXT},
+    "package any_of message",
+    "source",
 )
 _COMPILER_TARGET = Schema(
     {**_SOURCED, "sm": _ARCH, "same_as": _ARCH, "first": _DOTTED, "last": _DOTTED, "own_code": _FLAG},
@@ -292,6 +302,7 @@ _SYSTEM_PACKAGES = {
     "packages": _NAMES,
     **dict.fromkeys(("run", "build"), _listed(_like(DEBIAN_PACKAGE, "the name of a Debian package"))),
     "toolkit": _one_of("always", "unless-in-wheels"),
+    "sign": _text(re.compile),
 }
 _IMAGE_TABLES = {
     "debian": Schema({**_SOURCED, "suite": _TEXT, "glibc": _DOTTED}),
@@ -478,6 +489,7 @@ SCHEMAS: Mapping[str, Schema] = {
             "kind": _one_of("framework", "extension", "compiler", "library", "plain"),
             "requires": _each(_REQUIREMENT),
             "follows": _TEXT,
+            "extras_fail": _VERSIONS,
             "cuda_from": _one_of("wheels", "system"),
             "jit": _one_of("ptx", "cubin"),
             "rule": [_RULE],
@@ -496,6 +508,17 @@ SCHEMAS: Mapping[str, Schema] = {
     "gpus.toml": Schema({**_HEAD, "gpu": [_GPU], "alias": [_ALIAS]}),
     "overlaps.toml": Schema({**_HEAD, "family": [_FAMILY]}, extensible=True),
     "build-tools.toml": Schema({**_HEAD, "cap": [_CAP], "pkg_resources": _PKG_RESOURCES}, extensible=True),
+    "modules.toml": Schema({**_HEAD, "modules": Schema({"*": _NAMES}, relations=_package_names)}),
+    "undeclared.toml": Schema({**_HEAD, "need": [_NEED]}),
+    "periods.toml": Schema(
+        {
+            **_HEAD,
+            **dict.fromkeys(("active_days", "settle_days", "old_days", "retreat_days", "python_days"), _days),
+            **dict.fromkeys(("current", "stable", "tightly_bound"), _NAMES),
+            **dict.fromkeys(("earliest", "pythons"), _values(_text(date.fromisoformat))),
+            "upheaval": [_UPHEAVAL],
+        }
+    ),
     "images.toml": Schema({**_HEAD, **_IMAGE_TABLES}, extensible=True),
     "harvest.toml": Schema({**_HEAD, "generic": _PROBES, "modules": _values(_NAMES), "package": _PROBED_PACKAGES}),
     "cells.toml": Schema(

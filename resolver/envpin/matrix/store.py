@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from envpin.matrix.cuda import Cuda
 from envpin.matrix.makers import Makers
 from envpin.matrix.package import Package, Releases, group_by_release
 from envpin.matrix.rows import fits_any, spell_out_sources, words
+from envpin.matrix.usage import Usage
 from envpin.model import Build, PartialVersion
 from envpin.model.requirements import name_of
 from envpin.util.cache import cached_from_files
@@ -68,7 +69,8 @@ def overlay_paths(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 class Matrix:
-    def __init__(self, layers: Sequence[Path]) -> None:
+    def __init__(self, layers: Sequence[Path], usage: Usage | None = None) -> None:
+        self.usage = usage or Usage()
         self.layers = tuple(map(Path, layers))
         for layer in self.layers:
             if not layer.is_dir():
@@ -83,6 +85,27 @@ class Matrix:
         paths = overlay_paths(overlays)
         places = [path.absolute() for path in paths]
         return cls([_base(), *(path for at, path in enumerate(paths) if places[at] not in places[at + 1 :])])
+
+    def for_project(self, uses: Callable[[str], bool | None] | None, waived: Iterable[str] = ()) -> Matrix:
+        """Return the matrix with its rules weighed for code that `uses` knows, and without the `waived` ones."""
+        rules = {self._rule_named(text.strip().lower()) for text in waived}
+        return Matrix(self.layers, Usage(uses or Usage().uses, rules)) if uses or rules else self
+
+    def as_recorded(self, uses: Mapping[str, bool], waived: Iterable[str]) -> Matrix:
+        """As `for_project`, from a lock's record. That may waive a rule which the matrix no longer has."""
+        usage = Usage(uses.get, {*waived, *self.usage.waived})
+        return Matrix(self.layers, usage) if uses or usage.waived else self
+
+    def _rule_named(self, text: str) -> str:
+        """Return `PACKAGE:ID` for that, or for an id that only one package has."""
+        package, _, wanted = text.rpartition(":")
+        names = [name_of(package)] if package else sorted(self.names)
+        known = [f"{name}:{row['id']}" for name in names for row in self.package_named(name).rule_rows]
+        if len(found := [rule for rule in known if rule.endswith(f":{wanted}")]) == 1:
+            return found[0]
+        choices = found or (known if package else [])
+        hint = f"Name one of {', '.join(choices)}." if choices else "Give it as a finding shows it: PACKAGE:ID."
+        raise InputError(f"{'several rules are' if found else 'no rule is'} named {text!r}", hint)
 
     def command(self, *arguments: object) -> str:
         """Return an envpin command line, for people to run, that reads this matrix."""
@@ -143,7 +166,9 @@ class Matrix:
             files = self._package_files.get(name, {})
             paths = {(layer, directory): layer / directory / file for (layer, directory), file in files.items()}
             rules = [self._document(path, kind) for (_, kind), path in paths.items() if kind in ("rules", "learned")]
-            self._packages[name] = Package(name, rules, lambda: self._releases(paths), self._words("nvidia_libraries"))
+            self._packages[name] = Package(
+                name, rules, lambda: self._releases(paths), self._words("nvidia_libraries"), self.usage
+            )
         return self._packages[name]
 
     def _releases(self, paths: dict[tuple[Path, str], Path]) -> Releases:
@@ -166,11 +191,16 @@ class Matrix:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """`matrix.toml`, whose tables merge across layers."""
-        merged: dict[str, Any] = {}
-        for document in self.documents("matrix.toml"):
-            for key, value in document.items():
-                merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
-        return merged
+        return _merge(self.documents("matrix.toml"))
+
+    def merged(self, relative: str) -> dict[str, Any]:
+        """Return a file with its tables merged across layers."""
+        return _merge(self.with_bundled(relative))
+
+    def with_bundled(self, relative: str) -> list[dict[str, Any]]:
+        """Return a file as each layer has it, after the bundled one if the base matrix has none."""
+        missing = [] if (self.layers[0] / relative).is_file() else self.bundled_documents(relative)
+        return [*missing, *self.documents(relative)]
 
     def _words(self, key: str) -> tuple[str, ...]:
         if key not in self._lists:
@@ -200,6 +230,14 @@ class Matrix:
         if maker := self.makers.get(index):
             return maker.url(variant)
         return index if "://" in index else None
+
+
+def _merge(documents: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for document in documents:
+        for key, value in document.items():
+            merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
+    return merged
 
 
 @cache

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from envpin.model.build import Stack
 from envpin.model.finding import Finding, Level
+from envpin.model.period import Period
 from envpin.model.target import Target
 from envpin.model.versions import PartialVersion
 
@@ -51,11 +52,15 @@ class Resolution:
     alternatives: tuple[Alternative, ...] = ()
     install: tuple[tuple[str, str], ...] = ()
     """(`pip` or `uv`, its command)."""
+    period: Period = field(default_factory=Period)
+    compiles: tuple[str, ...] = ()
+    """The GPU packages that have to be built from source."""
 
     def to_json(self) -> dict[str, object]:
+        stack = _stack_json(self.stack, self.target.python, self.min_driver, self.evidence) if self.stack else None
         return {
             "schema": SCHEMA,
-            "stack": self.stack and _stack_json(self.stack, self.target.python, self.min_driver, self.evidence),
+            "stack": stack and {**stack, "as_of": self.period.as_of, "compiles": list(self.compiles)},
             "findings": [finding.to_json() for finding in self.findings],
             "alternatives": [alternative.to_json() for alternative in self.alternatives],
             "target": self.target.to_json(),

@@ -69,6 +69,7 @@ class Cause(str, Enum):
     GAVE_UP = "gave-up"
     STALE_MATRIX = "stale-matrix"
     EVIDENCE = "evidence"
+    PERIOD = "period"
 
     def __str__(self) -> str:
         return self.value
@@ -90,6 +91,10 @@ class Finding(NamedTuple):
     """For a note on why a package is not newer: the user's own range, or the matrix's facts."""
     advised: tuple[str, str] | None = None
     """The requirement that `fix` asks for, and the fix to give if no build of that runs on the target."""
+    rule: str = ""
+    """The matrix's rule that it comes from, as `PACKAGE:ID`."""
+    gpu_fault: bool = False
+    """Whether it tells of a fault that this build has on this kind of GPU, and other builds do not."""
 
     @property
     def is_unknown(self) -> bool:
@@ -109,6 +114,7 @@ class Finding(NamedTuple):
             "fix": self.fix,
             "source": self.source,
             "packages": list(self.packages),
+            **({"rule": self.rule} if self.rule else {}),
         }
 
 

@@ -87,6 +87,10 @@ def exact_pin(specifier: SpecifierSet) -> Version | None:
     return version_or_none(text) if text else None
 
 
+def is_capped(requirement: Requirement) -> bool:
+    return any(clause.operator not in (">", ">=", "!=") for clause in requirement.specifier)
+
+
 def marker_environment(platform: str, python: PartialVersion, extra: str = "") -> dict[str, str]:
     sys_platform, system, machine, os_name = _SYSTEMS[platform]
     full = latest_patch(python)

@@ -13,10 +13,11 @@ from packaging.utils import canonicalize_name
 
 from envpin.index.model import Index
 from envpin.matrix.store import bundled_makers
+from envpin.model.requirements import is_capped
 from envpin.model.tags import cuda_of_variant
 from envpin.project.conda import add_conda_specs
 from envpin.project.links import add_requirement, parse_link
-from envpin.project.model import Dependency, Project, exact_version, is_capped, with_specifier
+from envpin.project.model import Dependency, Project, exact_version, with_specifier
 from envpin.project.package import PACKAGE_FILES, read_package
 from envpin.project.pip_options import PIP_INSTALL, UV_PIP_INSTALL, OptionSyntax, long_options, parse_options
 from envpin.project.requirements_file import RequirementsReader, logical_lines

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -10,10 +11,15 @@ from envpin.index.faults import reason
 from envpin.index.urls import host_of, without_credentials
 from envpin.project.model import Link
 from envpin.util.errors import InputError, OutsideError
-from envpin.util.git import git
+from envpin.util.git import git, repository_of
 from envpin.util.redact import redact
 
 _FIRST_ANSWER_SECONDS = 20
+_MOST_COMMITS = 200
+_CODE = (
+    *("*.py", "*.ipynb", "*.cu", "*requirement*.txt", "*requirement*.in", "requirements/*", "*env*.yml", "*env*.yaml"),
+    *("pyproject.toml", "setup.cfg", "pixi.toml", "pipfile", "*.lock"),
+)
 
 
 def last_commit_date(root: Path) -> str:
@@ -21,7 +27,27 @@ def last_commit_date(root: Path) -> str:
     result = git(root, "log", "-1", "--format=%ct")
     if result.returncode or not result.stdout.strip().isdigit():
         raise InputError(f"--as-of git needs a commit, and {root} has none", "Give a date, as in --as-of 2023-06-30.")
-    return datetime.fromtimestamp(int(result.stdout), timezone.utc).date().isoformat()
+    return _day(result.stdout)
+
+
+def last_code_change(root: Path) -> str:
+    """Return the day on which a person last committed to the code or the dependency files under `root`, if any did."""
+    if not (repository_of(root) and shutil.which("git")):
+        return ""
+    paths = [*(f":(glob,icase)**/{pattern}" for pattern in _CODE), ":(glob,exclude)**/envpin-lock/**"]
+    for most in (1, _MOST_COMMITS):
+        log = ["log", f"-{most}", "--no-merges", "--no-renames", "--format=%ct %an", "--", *paths]
+        commits = git(root, *log, timeout=_FIRST_ANSWER_SECONDS, offline=True).stdout.splitlines()
+        if by_people := [commit for commit in commits if not commit.endswith("[bot]")]:
+            return _day(by_people[0].partition(" ")[0])
+    return ""
+
+
+def _day(seconds: str) -> str:
+    try:
+        return datetime.fromtimestamp(int(seconds), timezone.utc).date().isoformat()
+    except (ValueError, OverflowError, OSError):
+        return ""
 
 
 def check_out(link: Link, folder: Path, commit: str = "", as_of: str = "") -> str:

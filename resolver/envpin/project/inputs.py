@@ -13,10 +13,10 @@ from urllib.parse import quote
 from packaging.requirements import Requirement
 
 from envpin.index.urls import path_of, without_credentials
+from envpin.project.code import source_files
 from envpin.project.git import check_out
 from envpin.project.model import Dependency, Link, Project, with_marker
 from envpin.project.package import package_files, read_package
-from envpin.project.read import source_files
 from envpin.util.errors import InputError
 
 _CONDA_BUILD_PATHS = ("/croot/", "conda", "/tmp/build/", "/ci", "/work", "/b/abs_")
@@ -36,7 +36,7 @@ class Tree(NamedTuple):
 
 @dataclass
 class Inputs:
-    """Directories, and repositories that need torch to build, are read and never run. uv gets the other links."""
+    """Directories, and repositories that build in the locked environment, are read and never run. uv gets the rest."""
 
     dependencies: list[Dependency]
     links: list[Link] = field(default_factory=list)
@@ -105,16 +105,16 @@ class Inputs:
         try:
             read_package(tree, files, link.extras)
         except InputError:
-            if not commit or tree.builds_with_torch:
+            if not commit or tree.build_needs:
                 raise
             tree.complete = False
-        if commit and not tree.builds_with_torch:
+        if commit and not tree.build_needs:
             self.revisions[commit] = link.revision
             if tree.name and tree.complete and not tree.links and re.fullmatch(r"\d+(\.\d+)*", tree.version):
                 self.stated[tree.name] = tree.version, list(map(str, tree.requirements))
             self.links.append(replace(link, revision=commit, name=link.name or tree.name))
             return
-        self._add_tree(tree, link, bool(source_files(folder)[1]), commit=commit)
+        self._add_tree(tree, link, bool(source_files(folder).cuda), commit=commit)
         for dependency in tree.dependencies:
             origin = f"{dependency.origin} of {tree.name}" if commit else dependency.origin
             self.dependencies.append(Dependency(with_marker(dependency.requirement, link.marker), origin))
@@ -128,10 +128,13 @@ class Inputs:
         name = tree.name or link.name or folder_name.lower().removesuffix("-git").strip("-") or "project"
         version = tree.version if tree.version.replace(".", "").replace("+", "").isalnum() else ""
         if all(name != other.name for other in self.trees):
-            torch = tree.builds_with_torch
-            self.trees.append(Tree(name, version, link, commit, torch, torch and has_cuda, is_project))
-        if tree.builds_with_torch:
-            self.build_requires += [Requirement("torch"), *(tool.requirement for tool in tree.build_requires)]
+            compiles_cuda = tree.builds_with_torch and has_cuda
+            self.trees.append(Tree(name, version, link, commit, bool(tree.build_needs), compiles_cuda, is_project))
+        if tree.build_needs:
+            self.build_requires += [
+                *map(Requirement, tree.build_needs),
+                *(tool.requirement for tool in tree.build_requires),
+            ]
 
     def fetch_repositories(self, folder: Path, kept: Mapping[tuple[str, str], str], as_of: str) -> None:
         """Settle each repository on a commit. `kept` has the old lock's, by location and revision."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +34,10 @@ class Dependency:
     """From conda's list, so PyPI may have no such package or release."""
     command_indexes: tuple[Index, ...] | None = None
     """The indexes of the command that installs it, which stand in for the project's."""
+    inferred: bool = False
+    """From an import or a README, not from a dependency file, so it gives way where it conflicts."""
+    alternatives: tuple[str, ...] = ()
+    """The other distributions that hold the module for which it was added."""
 
     @property
     def name(self) -> str:
@@ -82,6 +86,8 @@ class Project:
     requires_python: str = ""
     python: str = ""
     """The Python that its authors used, such as `3.8`."""
+    python_hint: str = ""
+    """The Python that its README names, which is tried first."""
     cuda: str = ""
     """The CUDA that its conda file names."""
     cpu_only: bool = False
@@ -97,8 +103,12 @@ class Project:
     """Its own `.cu` files, relative to `root`."""
     installable: bool = False
     """Whether `root` is a package with code of its own."""
-    builds_with_torch: bool = False
-    """Whether its build script imports torch."""
+    build_needs: list[str] = field(default_factory=list)
+    """The packages for which it must be built in the locked environment, such as torch."""
+    uses: Callable[[str], bool | None] | None = field(default=None, repr=False, compare=False)
+    """Tells whether its code uses a name, if the code was read."""
+    allows_urls: bool = False
+    """Whether the URLs and indexes of its README were taken."""
     complete: bool = True
     """False if a build script computes requirements in a way that cannot be followed without running it."""
     files: list[Path] = field(default_factory=list)
@@ -121,6 +131,10 @@ class Project:
     @property
     def requirements(self) -> list[Requirement]:
         return [dependency.requirement for dependency in self.dependencies]
+
+    @property
+    def builds_with_torch(self) -> bool:
+        return "torch" in self.build_needs
 
     def label(self, path: Path) -> str:
         """Return a file's name as messages give it."""
@@ -173,10 +187,6 @@ def with_marker(requirement: Requirement, marker: str) -> Requirement:
     changed = copy.copy(requirement)
     changed.marker = Marker(f"({requirement.marker}) and ({marker})" if requirement.marker else marker)
     return changed
-
-
-def is_capped(requirement: Requirement) -> bool:
-    return any(clause.operator not in (">", ">=", "!=") for clause in requirement.specifier)
 
 
 def exact_version(requirement: Requirement) -> str | None:

@@ -6,11 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from envpin.project import pyproject
-from envpin.project.model import Project
+from envpin.project.build_needs import build_needs, requirements_among, setup_requires
+from envpin.project.model import Dependency, Project
 from envpin.project.pixi import read_manifest
 from envpin.project.poetry import read_poetry
 from envpin.project.setup_cfg import read_setup_cfg
-from envpin.project.setup_py import IMPORTS_TORCH, read_setup_py
+from envpin.project.setup_py import read_setup_py
 from envpin.util.tables import Table
 
 PACKAGE_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -53,9 +54,12 @@ def _read(project: Project, files: dict[str, Path], extras: set[str], groups: Co
     pyproject.read_groups(part, document, folder, groups)
     pyproject.read_uv_settings(part, document, folder, {*extras, *groups})
     read_manifest(part, document.table("tool", "pixi"), folder, {*extras, *groups})
-    part.builds_with_torch = any(dependency.name == "torch" for dependency in part.build_requires) or (
-        "setup.py" in files and bool(IMPORTS_TORCH.search(part.text(files["setup.py"])))
+    script, cmake = (
+        part.text(path) if path.is_file() else "" for path in (files.get("setup.py", folder), folder / "CMakeLists.txt")
     )
+    if needs := build_needs(script, cmake, {dependency.name for dependency in part.build_requires}):
+        part.build_needs = needs
+        part.build_requires += [Dependency(tool) for tool in requirements_among(setup_requires(script))]
     is_package = all(document.table("tool", tool).data.get(key, True) for tool, key in _NOT_A_PACKAGE)
     part.installable = is_package and ("setup.py" in files or "build-system" in document)
     return part

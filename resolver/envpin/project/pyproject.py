@@ -62,6 +62,18 @@ def read_groups(project: Project, document: Table, folder: Path, groups: Collect
             add_all(project, table, legacy, folder)
 
 
+def default_groups(project: Project, folder: Path) -> set[str]:
+    """Return the dependency groups that `uv sync` installs, if the project uses uv."""
+    document = load(project, folder / "pyproject.toml") if (folder / "pyproject.toml").is_file() else Table({}, "")
+    uv, offered = document.table("tool", "uv"), set(map(name_of, document.table("dependency-groups")))
+    offered |= {"dev"} if uv.texts("dev-dependencies") else set()
+    if "default-groups" in uv:
+        return (
+            offered if uv.data["default-groups"] == "all" else offered & set(map(name_of, uv.texts("default-groups")))
+        )
+    return offered & {"dev"} if "uv" in document.table("tool") or (folder / "uv.lock").is_file() else set()
+
+
 def _group(table: Table, group: str) -> list[str]:
     """Return the requirements of a dependency group and of those that it includes."""
     try:

@@ -13,13 +13,16 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envpin.index.settings import read_uv_indexes
+from envpin.matrix.store import Matrix
+from envpin.project.code import SIDE_FOLDER, SKIPPED, Code
 from envpin.project.conda import read_conda
 from envpin.project.formats import read_file
 from envpin.project.lockfiles import read_lockfile
 from envpin.project.model import Dependency, Project, exact_version
 from envpin.project.package import PACKAGE_FILES, package_files, read_package
 from envpin.project.pipenv import read_pipfile_lock
-from envpin.project.pyproject import load
+from envpin.project.pyproject import default_groups, load
+from envpin.project.unlisted import add_unlisted
 from envpin.util.errors import InputError
 from envpin.util.files import read_text, to_text
 
@@ -30,34 +33,45 @@ _CONDA = tuple(f"{stem}.{suffix}" for stem in ("environment", "env", "conda") fo
 _OTHERS = re.compile(r".*requirement.*\.(txt|in)|.*environment.*\.ya?ml|pipfile|pixi\.toml")
 _MANIFESTS = ("pixi.toml", "pipfile")
 _WITH_COMMANDS = re.compile(r"dockerfile.*|.*\.ipynb")
-_SKIPPED = {"node_modules", "site-packages", "__pycache__", "build", "dist", "wandb", "docs", "doc"}
-_MOST_ENTRIES = 50_000
-_MOST_READ = 2_000
-_HEAD_BYTES = 16_000
-# An indented import is often optional.
-_IMPORT = re.compile(rb"^(?:\xef\xbb\xbf)?(?:from|import)[ \t]+(?:[\w.]+,[ \t]*)*(torch(?:vision|audio)?)\b", re.M)
+_TORCH_LISTS = ("torch.txt", "pytorch.txt", "requirements-torch.txt", "requirements_torch.txt")
+_TORCH = ("torch", "torchvision", "torchaudio")
 
 
 def read_project(
-    path: Path, extras: Collection[str] = (), groups: Collection[str] = (), *, code: bool = True
+    path: Path,
+    extras: Collection[str] = (),
+    groups: Collection[str] = (),
+    *,
+    code: bool = True,
+    matrix: Matrix | None = None,
+    allow_urls: bool = False,
 ) -> Project:
-    """Read a project's directory, or one of its dependency files. `code` also looks through its source files."""
+    """Read a project's directory, or one of its dependency files. `code` also looks through its source files.
+
+    With a `matrix`, it takes in all that the project says: its imports, its README, and what `uv sync` would install.
+    Without, it reads what the locks of envpin 0.1 were made from: the dependency files, and imports of torch.
+    """
     path = Path(os.path.abspath(path))
     if not path.exists():
         raise InputError(f"{path} does not exist", "Give a project's directory or one of its dependency files.")
     extras, groups = ({str(canonicalize_name(name)) for name in names} for names in (extras, groups))
     root = path if path.is_dir() else path.parent
-    project = Project(root=root, chosen_extras=extras, chosen_groups=groups)
+    by_default = default_groups(Project(root=root), root) if matrix and path.is_dir() else set()
+    project = Project(root=root, chosen_extras=extras, chosen_groups=groups | by_default, allows_urls=allow_urls)
+    project.noticed += [f"added the group {group}, which `uv sync` installs" for group in sorted(by_default - groups)]
     if path.is_dir():
-        _read_directory(project, root)
+        _read_directory(project, root, whole=matrix is not None)
     elif read_file(project, path).holds == "script":
         code = False
-    _read_own_package(project, root, extras, groups)
-    _check_choices(project, extras, groups)
+    _read_own_package(project, root, extras, project.chosen_groups)
+    _check_choices(project, extras, project.chosen_groups)
+    project.chosen_groups = groups
     repair_python_range(project)
     if code and (path.is_dir() or root not in (Path.home(), Path(tempfile.gettempdir()), Path(root.anchor))):
-        _read_code(project, root)
+        _read_code(project, root, matrix)
         _read_python_version(project, root)
+    if not (project.files or project.dependencies or project.links):
+        raise _no_files(root)
     project.dependencies = _without_repeats(project.dependencies)
     return project
 
@@ -72,7 +86,7 @@ def _files_by_name(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file()} if folder.is_dir() else {}
 
 
-def _read_directory(project: Project, root: Path) -> None:
+def _read_directory(project: Project, root: Path, *, whole: bool) -> None:
     """Read the package's metadata, and beside it one list: a requirements file, or else conda's, pixi's or Pipenv's."""
     files, nested = _files_by_name(root), _files_by_name(root / "requirements")
     metadata = {name: files[name] for name in PACKAGE_FILES if name in files}
@@ -86,6 +100,9 @@ def _read_directory(project: Project, root: Path) -> None:
             lists = [files[name] for name in _MANIFESTS if name in files] or (others if len(others) == 1 else [])
     if lists:
         read_file(project, lists[0])
+    for path in (path for name, path in (files | nested).items() if whole and name in _TORCH_LISTS):
+        if path not in project.files:
+            read_file(project, path)
     if conda:
         read_conda(project, conda, packages=not lists)
         if lists:
@@ -94,12 +111,60 @@ def _read_directory(project: Project, root: Path) -> None:
         if name in files:
             _read_preferences(project, files[name])
     unread = [project.label(path) for path in (*others, *nested.values()) if path not in project.files]
-    if not project.files:
-        unread += [path.name for name, path in files.items() if _WITH_COMMANDS.fullmatch(name)]
-        hint = f"Name one: {', '.join(unread)}." if unread else "List what the project needs in a requirements.txt."
-        raise InputError(f"{root} has no requirements.txt, pyproject.toml, setup.py or environment.yml", hint)
+    if not project.files and (unread or not whole):
+        raise _no_files(root)
     if unread:
         project.left_out.append(f"{', '.join(unread)}: give one as the path to lock it instead")
+
+
+def _no_files(root: Path) -> InputError:
+    lists = [
+        path for name, path in _files_by_name(root).items() if _OTHERS.fullmatch(name) or _WITH_COMMANDS.fullmatch(name)
+    ]
+    lists = [path for path in (*lists, *_files_by_name(root / "requirements").values()) if not is_generated(path)]
+    names = ", ".join(path.relative_to(root).as_posix() for path in lists)
+    hint = f"Name one: {names}." if names else "List what the project needs in a requirements.txt."
+    return InputError(f"{root} has no requirements.txt, pyproject.toml, setup.py or environment.yml", hint)
+
+
+def find_project(root: Path) -> Path:
+    """Return `root`, or if it has neither dependency files nor scripts, the one project that lies below it."""
+
+    def is_project(folder: Path) -> bool:
+        names = _files_by_name(folder)
+        return (
+            any(name in (*PACKAGE_FILES, *_CONDA) or _OTHERS.fullmatch(name) for name in names)
+            or (folder / "requirements").is_dir()
+        )
+
+    def below(folder: Path) -> list[Path]:
+        folders = (
+            path
+            for path in sorted(folder.iterdir())
+            if path.is_dir() and not path.is_symlink() and os.access(path, os.R_OK | os.X_OK)
+        )
+        skipped = (*SKIPPED, "envpin-lock")
+        return [
+            path
+            for path in folders
+            if not (
+                path.name.startswith(".")
+                or path.name in skipped
+                or SIDE_FOLDER.fullmatch(path.name)
+                or (path / "pyvenv.cfg").exists()
+            )
+        ]
+
+    if not root.is_dir() or is_project(root) or any(root.glob("*.py")):
+        return root
+    children = below(root)
+    found = list(filter(is_project, children)) or [
+        path for child in children[:200] for path in below(child)[:200] if is_project(path)
+    ]
+    if found[1:]:
+        names = ", ".join(path.relative_to(root).as_posix() for path in found[:20])
+        raise InputError(f"{root} holds {len(found)} projects: {names}", "Give one of them as the path.")
+    return found[0] if found else root
 
 
 def _read_preferences(project: Project, path: Path) -> None:
@@ -149,17 +214,25 @@ def repair_python_range(project: Project) -> None:
         project.requires_python = repaired if valid else ""
 
 
-def _read_code(project: Project, root: Path) -> None:
-    python, cuda = source_files(root)
-    project.cuda_sources = [project.label(path) for path in cuda]
-    project.installable &= bool(cuda) or any(path != root / "setup.py" for path in python)
-    listed = {dependency.name for dependency in project.dependencies} | {link.name for link in project.links}
-    for name, path in sorted(_unlisted_imports(python, listed | {project.name, *project.excludes}).items()):
-        project.dependencies.append(Dependency(Requirement(name), project.label(path)))
-        project.noticed.append(f"{project.label(path)} imports {name}, which the project does not list; it was added")
-    if cuda:
+def _read_code(project: Project, root: Path, matrix: Matrix | None) -> None:
+    code = Code(root)
+    project.cuda_sources = code.files.cuda
+    project.installable &= bool(code.files.cuda) or any(path != "setup.py" for path in code.files.python)
+    if matrix:
+        project.uses = code.uses
+        add_unlisted(project, code, matrix)
+    else:
+        listed = {need.name for need in project.dependencies} | {link.name for link in project.links}
+        listed |= {project.name, *project.excludes}
+        imported = {
+            name.partition(".")[0]: path for name, path in reversed(code.outside_imports(code.files.python).items())
+        }
+        project.dependencies += [
+            Dependency(Requirement(name), imported[name]) for name in _TORCH if name in imported.keys() - listed
+        ]
+    if cuda := project.cuda_sources:
         more = f" and {len(cuda) - 1} more" if len(cuda) > 1 else ""
-        project.noticed.append(f"the project has CUDA code to compile: {project.cuda_sources[0]}{more}")
+        project.noticed.append(f"the project has CUDA code to compile: {cuda[0]}{more}")
 
 
 def _read_python_version(project: Project, root: Path) -> None:
@@ -177,36 +250,3 @@ def _without_repeats(dependencies: list[Dependency]) -> list[Dependency]:
         if not (listed.conda and listed.name in pinned_by_pip):
             unique.setdefault((str(listed.requirement), listed.index, listed.hashes), listed)
     return list(unique.values())
-
-
-def source_files(root: Path) -> tuple[list[Path], list[Path]]:
-    """Return a project's Python files and CUDA files, outside environments, build output and hidden folders."""
-    python: list[Path] = []
-    cuda: list[Path] = []
-    seen = 0
-    waiting = [root]
-    while waiting and seen <= _MOST_ENTRIES:
-        folder = waiting.pop()
-        # One level at a time: before Python 3.12, os.walk overflows the stack in a deep tree.
-        _, folders, names = next(os.walk(folder), ("", [], []))
-        if "pyvenv.cfg" in names or "conda-meta" in folders:
-            continue
-        below = [folder / name for name in sorted(folders) if name not in _SKIPPED and not name.startswith(".")]
-        waiting += [path for path in reversed(below) if not os.path.islink(path)]
-        python += [folder / name for name in sorted(names) if name.endswith(".py")]
-        cuda += [folder / name for name in sorted(names) if name.lower().endswith(".cu")]
-        seen += len(names) + len(below)
-    return python, cuda
-
-
-def _unlisted_imports(files: list[Path], listed: Collection[str]) -> dict[str, Path]:
-    """Return torch, torchvision and torchaudio, where imported and not listed, each with a file that imports it."""
-    found: dict[str, Path] = {}
-    for path in files[:_MOST_READ]:
-        if not os.path.isfile(path) or not os.access(path, os.R_OK):
-            continue
-        with path.open("rb") as stream:
-            for name in _IMPORT.findall(stream.read(_HEAD_BYTES)):
-                if name.decode() not in listed:
-                    found.setdefault(name.decode(), path)
-    return found

@@ -12,13 +12,13 @@ from envpin.index.faults import WRONG_FILE, FetchError, TooLargeError
 from envpin.index.indexes import IndexSet
 from envpin.index.urls import path_of, without_credentials
 from envpin.model.requirements import name_of
-from envpin.project.setup_py import IMPORTS_TORCH
+from envpin.project.build_needs import build_needs, setup_requires
 from envpin.util.cache import cached
 from envpin.util.errors import CorruptError, InputError, OutsideError
 from envpin.util.files import parse_toml, to_text
 from envpin.util.tables import Table
 
-_WANTED = re.compile(r"PKG-INFO|setup\.py|pyproject\.toml|(?:[^/]+/)?[^/]+\.egg-info/requires\.txt")
+_WANTED = re.compile(r"PKG-INFO|setup\.py|CMakeLists\.txt|pyproject\.toml|(?:[^/]+/)?[^/]+\.egg-info/requires\.txt")
 _MODULE = re.compile(r"(?!tests?/|docs?/|examples?/).+(?<!/setup)\.py")
 _IMPORTS_PKG_RESOURCES = re.compile(rb"(?m)^(?:import|from) pkg_resources\b")
 _LARGEST_ARCHIVE = 4 * 10**9
@@ -27,11 +27,16 @@ _LARGEST_ARCHIVE = 4 * 10**9
 class SourceFacts(NamedTuple):
     requires: Sequence[str] = ()
     build_requires: Sequence[str] = ()
-    needs_torch: bool = False
+    build_needs: Sequence[str] = ()
+    """The packages for which it must be built in the locked environment."""
     has_cuda: bool = False
     imports_pkg_resources: bool = False
     version: str = ""
     """Set only if the archive states all of its requirements, so that reading it can stand for running it."""
+
+    @property
+    def compiles_cuda(self) -> bool:
+        return "torch" in self.build_needs and self.has_cuda
 
 
 def read_sdist(indexes: IndexSet, url: str, sha256: str) -> SourceFacts:
@@ -40,7 +45,7 @@ def read_sdist(indexes: IndexSet, url: str, sha256: str) -> SourceFacts:
         with local.open("rb") as stream:
             return _facts(stream) or SourceFacts()  # uv reports a damaged archive when it builds it.
     digest = sha256.lower()
-    fields = cached("sdists-4", digest, lambda: _fetch(indexes, url, digest), keep=lambda facts: digest and facts)
+    fields = cached("sdists-5", digest, lambda: _fetch(indexes, url, digest), keep=lambda facts: digest and facts)
     return SourceFacts(*fields)
 
 
@@ -88,6 +93,8 @@ def _facts(stream: IO[bytes]) -> SourceFacts | None:
         pyproject = Table(parse_toml(texts.get("pyproject.toml", ""), ""), "")
         build_requires = pyproject.table("build-system").texts("requires")
     version, _, requires = parse_metadata(texts.get("PKG-INFO", ""), texts.get("requires.txt", ""))
-    needs_torch = "torch" in map(name_of, build_requires) or bool(IMPORTS_TORCH.search(texts.get("setup.py", "")))
+    script = texts.get("setup.py", "")
+    needs = build_needs(script, texts.get("CMakeLists.txt", ""), set(map(name_of, build_requires)))
+    build_requires += setup_requires(script)
     version = version if requires or has_egg else ""
-    return SourceFacts(requires, build_requires, needs_torch, has_cuda, old_import, version) if has_members else None
+    return SourceFacts(requires, build_requires, needs, has_cuda, old_import, version) if has_members else None

@@ -12,8 +12,8 @@ from envpin.project.pyproject import load
 from envpin.util.errors import InputError
 from envpin.util.tables import Table
 
-_LISTS = ("gpu", "extra", "group")
-_SWITCHES = ("pypi-only", "relax")
+_LISTS = ("gpu", "extra", "group", "waive")
+_SWITCHES = ("pypi-only", "relax", "allow-urls")
 _NUMBERS = (*VERSION_FIELDS, "as-of")
 _WORDS = ("platform", "prefer", "min-evidence", "out")
 _ALIASES = {"gpus": "gpu", "extras": "extra", "groups": "group"}
@@ -57,3 +57,8 @@ def flags_in(table: Table) -> dict[str, Any]:
             hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
             raise InputError(f"{origin}: [{table.path.rstrip('.')}] has no key {written!r}", hint)
     return flags
+
+
+def recorded_uses(own: Table) -> dict[str, bool]:
+    """Return what a lock's `[tool.envpin]` says that the project's code uses."""
+    return {pattern: own.table("uses").get(pattern, bool) for pattern in own.table("uses")}

@@ -16,7 +16,6 @@ from envpin.project.links import add_requirement
 from envpin.project.model import Project
 from envpin.project.requirements_file import logical_lines, read_requirements
 
-IMPORTS_TORCH = re.compile(r"^[ \t]*(?:from|import)[ \t]+torch\b", re.MULTILINE)
 _MOST_ITEMS = 10_000
 _SYMBOLS: dict[type[ast.cmpop], str] = {
     ast.Eq: "==",

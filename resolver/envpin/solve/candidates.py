@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import date
 from functools import cached_property, lru_cache
 
 from packaging.requirements import Requirement
@@ -81,7 +80,7 @@ class Candidates:
         return known or bool(packages and packages[0].kind == "plain" and exact_pin(specifier))
 
     def _lists(self, package: Package, specifier: SpecifierSet) -> bool:
-        last_day = (self.options.as_of or date.max).isoformat()
+        last_day = self.options.last_day(package.name)
         rows = (row for release in admitted(package, str(specifier)) for row in package.versions.get(release, ()))
         return any(row.get("uploaded", "") <= last_day for row in rows)
 
@@ -126,10 +125,14 @@ class Candidates:
     def exclusion(self, build: Build) -> Finding | None:
         """Return why the options rule a build out, though it might work."""
         options, cuda, kind = self.options, self.target.cuda, self.context.package(build).kind
+        cause = Cause.EXCLUDED
         if options.pypi_only and build.index != PYPI and build.platform != "source":
             reason, fix = "is not on PyPI", "Leave out --pypi-only."
-        elif options.as_of and build.uploaded > options.as_of.isoformat():
-            reason, fix = f"was uploaded on {build.uploaded}, after {options.as_of}", "Give a later --as-of."
+        elif build.uploaded > (last_day := options.last_day(build.name)):
+            reason, fix = f"was uploaded on {build.uploaded}, after {last_day}", "Give a later --as-of."
+            cause = cause if options.as_of else Cause.PERIOD
+        elif options.avoid_gpu_faults and (faults := [f for f in self.judge.check_build(build) if f.gpu_fault]):
+            return faults[0]._replace(severity="error")
         elif build.yanked and not exact_pin(self.specifiers.get(build.name, SpecifierSet())):
             reason, fix = "was yanked", ""
         elif not build.confirmed and kind != "plain":
@@ -143,7 +146,7 @@ class Candidates:
             reason, fix = f"is not built with CUDA {cuda}", "Leave out --cuda."
         else:
             return None
-        return Finding(Cause.EXCLUDED, "error", f"{describe(build)} {reason}", fix, build.origin, (build.name,))
+        return Finding(cause, "error", f"{describe(build)} {reason}", fix, build.origin, (build.name,))
 
     def unknowns(self, build: Build) -> list[Finding]:
         """Return what is unknown about the build itself, which no flag would settle."""

@@ -64,9 +64,10 @@ class Request:
         if errors_in(Judge(self.target, self.matrix).machine()):
             return None
         must_be_proven = self.options.min_evidence >= Level.BUILT
-        if self.options.prefer == "newest" and not must_be_proven:
+        by_period = self.options.period.as_of and not self.options.has_record
+        if (self.options.prefer == "newest" or by_period) and not must_be_proven:
             return self.newest()
-        return self._proven() or (None if must_be_proven else self.newest())
+        return self.proven() or (None if must_be_proven else self.newest())
 
     def any_stack(self, like: Stack | None = None) -> Stack | None:
         """Return some stack that has no error under some Python, whatever its evidence. `like` is tried first."""
@@ -96,7 +97,7 @@ class Request:
         fallback = None
         for python in _best_served(self.pythons, leads):
             found = self.on(python=python).problem().solve(ideal.tier)
-            if found and found.tier <= ideal.tier and all(_same_release(build, found.stack) for build in asked):
+            if found and found.tier <= ideal.tier and all(same_release(build, found.stack) for build in asked):
                 return self._answer(found.stack, python)._replace(first_tier=ideal.tier)
             fallback = fallback or (self._answer(found.stack, python) if found else None)
             if fallback and not all(build.serves(python) for build in leads):
@@ -107,7 +108,7 @@ class Request:
         target = replace(self.target, python=python)
         return Answer(stack, target, evidence_level(stack, target, self.matrix), min_driver(stack, target, self.matrix))
 
-    def _proven(self) -> Answer | None:
+    def proven(self) -> Answer | None:
         """Return the newest recorded set that fits."""
         wanted = max(self.options.min_evidence, Level.BUILT)
         recorded = self._recorded(wanted)
@@ -152,10 +153,16 @@ class Trials:
         return stack is not None
 
 
+def with_platform(target: Target) -> Target:
+    """Return the target with the platform that it states, or that its GPU comes with, or else Linux."""
+    platforms = (target.platform, *(gpu.platform for gpu in target.gpus))
+    return replace(target, platform=next(filter(None, platforms), "linux"))
+
+
 def _best_served(pythons: Sequence[PartialVersion], builds: Sequence[Build]) -> list[PartialVersion]:
     return sorted(pythons, key=lambda python: sum(not build.serves(python) for build in builds))
 
 
-def _same_release(build: Build, stack: Stack) -> bool:
+def same_release(build: Build, stack: Stack) -> bool:
     chosen = stack.get(build.name)
     return chosen is not None and chosen.version.public == build.version.public

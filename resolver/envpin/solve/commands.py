@@ -13,8 +13,12 @@ from envpin.compat.bounds import bounds_outside
 from envpin.compat.toolchain import toolchain_for
 from envpin.matrix.rows import words
 from envpin.model import Build, Stack
+from envpin.model.period import NOW, Period, end_of
 from envpin.model.requirements import name_of
 from envpin.solve.problem import Problem
+
+_OLDEST_PYTHON_OF_DATED_PIP = (3, 9)
+"""`--uploaded-prior-to` came with pip 26.0, which runs on no older one."""
 
 
 def _spec(build: Build, stack: Stack, problem: Problem) -> str:
@@ -39,7 +43,7 @@ def _public(url: str) -> str:
     return public_url(url)
 
 
-def install_commands(stack: Stack, problem: Problem) -> tuple[tuple[str, str], ...]:
+def install_commands(stack: Stack, problem: Problem, period: Period) -> tuple[tuple[str, str], ...]:
     target, matrix, context = problem.target, problem.matrix, problem.context
     windows = target.platform == "windows"
 
@@ -77,12 +81,27 @@ def install_commands(stack: Stack, problem: Problem) -> tuple[tuple[str, str], .
     toolchain = toolchain_for(stack, target, matrix)
     archs = f"TORCH_CUDA_ARCH_LIST={shlex.quote(toolchain.arch_list)} " if toolchain and not windows else ""
 
-    def command(tool: list[str], flags: list[str]) -> str:
+    # A date holds for a whole command, so the builds that it would hide go first: later ones, and other indexes'.
+    has_undated = period.as_of and (urls or any(build.uploaded > period.day for build in stack.builds))
+    plain = {build.name for build in listed if context.package(build).kind == "plain" and build.uploaded <= period.day}
+    undated = [spec for spec in first if stack.get(name_of(spec)) and name_of(spec) not in plain]
+    undated += [spec for spec in first if name_of(spec) in plain and name_of(spec) not in stack.requested]
+
+    def command(tool: list[str], flags: list[str], dated: list[str]) -> str:
         steps = [line([*tool, *untagged, "--index-url", urls[0]])] if untagged else []
-        steps += [line([*tool, *first, *flags])] if first else []
-        steps += [archs + line([*tool, "--no-build-isolation", *last])] if last else []
+        steps += [line([*tool, *undated, *flags])] if has_undated and dated else []
+        steps += [line([*tool, *first, *(dated or flags)])] if first else []
+        steps += [archs + line([*tool, "--no-build-isolation", *last, *dated])] if last else []
         return " && ".join(steps)
 
     # PyTorch's index holds stale copies of PyPI's packages, at which uv would otherwise stop.
     strategy = ["--index-strategy", "unsafe-best-match"] if indexes else []
-    return ("pip", command(["pip", "install"], indexes)), ("uv", command(["uv", "pip", "install"], indexes + strategy))
+    by_uv, by_pip, prepare = [], [], ""
+    if period.as_of:
+        by_uv = ["--exclude-newer", end_of(period.day)]
+        by_uv += [f"--exclude-newer-package={name}=false" for name, day in period.later.items() if day == NOW]
+        if target.python and target.python.parts >= _OLDEST_PYTHON_OF_DATED_PIP:
+            by_pip = ["--uploaded-prior-to", end_of(period.day)]
+            prepare = line(["python", "-m", "pip", "install", "--upgrade", "pip>=26"]) + " && "
+    pip = prepare + command(["pip", "install"], indexes, by_pip)
+    return ("pip", pip), ("uv", command(["uv", "pip", "install"], indexes + strategy, by_uv))

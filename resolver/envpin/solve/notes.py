@@ -45,6 +45,12 @@ def unjudged_dependencies(stack: Stack, context: Context) -> Iterator[Finding]:
             yield unknown(message, "Add exact pins." if known else "Run `envpin smoke` in the environment.", build)
 
 
+def compiled(stack: Stack, matrix: Matrix) -> tuple[str, ...]:
+    """Return the GPU packages that have to be built from source."""
+    sources = (build for build in stack.builds if build.platform == "source")
+    return tuple(build.name for build in sources if matrix.package_of(build).kind != "plain")
+
+
 def source_builds(stack: Stack, context: Context) -> Iterator[Finding]:
     """Name the toolchain, and the makers' wheels that spare it."""
     toolchain = toolchain_for(stack, context.target, context.matrix)

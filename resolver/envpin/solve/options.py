@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Literal
 
 from packaging.requirements import Requirement
 
 from envpin.model import Level, PartialVersion
+from envpin.model.period import Period
 from envpin.util.errors import InputError
 
 
@@ -19,13 +20,24 @@ class Options:
     prefer: Literal["proven", "newest"] = "proven"
     min_evidence: Level = Level.DECLARED
     as_of: date | None = None
-    """The last day whose uploads count."""
+    """The last day whose uploads count, as the user states it."""
+    dating: Literal["auto", "now", ""] = ""
+    """`auto` has the command work out `period`, and `now` says that the user turned that off."""
+    period: Period = field(default_factory=Period)
+    """The days to keep to, which give way where the target needs later releases."""
+    has_record: bool = False
+    """Whether a recorded set holds the period's own releases. Any other would be a step out of the period."""
+    avoid_gpu_faults: bool = False
+    """Whether to pass over the builds that a rule warns against on the target's GPUs."""
     constraints: tuple[Requirement, ...] = ()
     """Bounds on packages, which do not bring them into the stack."""
     pythons: tuple[PartialVersion, ...] = ()
     """The Pythons to choose from when the target has none, best first; by default those of the matrix."""
     explain: bool = True
     """Whether to work out why the answer is not newer, and the alternatives."""
+
+    def last_day(self, name: str) -> str:
+        return self.as_of.isoformat() if self.as_of else self.period.last_day(name)
 
 
 def make_options(
@@ -37,9 +49,12 @@ def make_options(
     level = Level.__members__.get(str(min_evidence or "declared").upper())
     if level is None:
         raise InputError(f"{min_evidence!r} is not an evidence level", f"Use one of {', '.join(map(str, Level))}.")
+    options = Options(pypi_only, "newest" if prefer == "newest" else "proven", level)
+    if not as_of or str(as_of).strip().lower() == "now":
+        return replace(options, dating="now" if as_of else "auto")
     written = re.fullmatch(r"(\d{4})[-/]?(\d\d)[-/]?(\d\d)(?:\D.*)?", str(as_of).strip(), re.ASCII)
     try:
-        day = date.fromisoformat("-".join(written.groups() if written else ())) if as_of else None
+        day = date.fromisoformat("-".join(written.groups() if written else ()))
     except ValueError:
-        raise InputError(f"{as_of!r} is not a date", "Give --as-of as YYYY-MM-DD.") from None
-    return Options(pypi_only, "newest" if prefer == "newest" else "proven", level, day)
+        raise InputError(f"{as_of!r} is not a date", "Give --as-of as YYYY-MM-DD, or as now.") from None
+    return replace(options, as_of=day)

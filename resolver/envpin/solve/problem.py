@@ -145,7 +145,7 @@ class Problem(Candidates):
         options, pinned = self.options, exact_pin(self.specifiers.get(package.name, SpecifierSet())) is not None
         # The key is all that `builds_of` and `fault` read of the request.
         key = package, pinned, self._extras(package.name), *map(str, self._unlisted_pins)
-        flags = options.pypi_only, options.as_of, options.min_evidence
+        flags = options.pypi_only, options.last_day(package.name), options.min_evidence, options.avoid_gpu_faults
         judged = _memory(self.judge).releases.setdefault((key, flags), {})
         for release in releases:
             if (candidates := judged.get(release)) is None:

@@ -14,9 +14,10 @@ from envpin.compat.verdict import for_chosen_stack
 from envpin.matrix.store import Matrix
 from envpin.model import Alternative, Build, Cause, Finding, Level, PartialVersion, Resolution, Stack, Target
 from envpin.model.finding import by_severity, errors_in
+from envpin.model.period import Period
 from envpin.model.requirements import name_of
 from envpin.solve import notes
-from envpin.solve.choose import Answer, Request
+from envpin.solve.choose import Answer, Request, with_platform
 from envpin.solve.commands import install_commands
 from envpin.solve.options import Options
 from envpin.solve.reasons import leading_builds, why_not_newer
@@ -28,9 +29,13 @@ def resolve(
     requirements: Sequence[Requirement], target: Target, matrix: Matrix, options: Options = _DEFAULTS
 ) -> Resolution:
     """Return the best stack, or why there is none. Names that the matrix lacks are passed over."""
-    platform = target.platform or next((gpu.platform for gpu in target.gpus if gpu.platform), "linux")
-    request = Request(requirements, replace(target, platform=platform), matrix, options)
+    request = Request(requirements, with_platform(target), matrix, options)
     answer = request.answer()
+    if answer is None and options.period.limits_anything:
+        from envpin.solve.period import moved_forward
+
+        request = moved_forward(request)
+        answer = request.answer()
     if answer is None:
         from envpin.solve.conflict import conflict_reasons, explain_conflict
 
@@ -51,6 +56,10 @@ def resolve(
         newest = request.newest() if answer.evidence >= Level.BUILT and not is_latest else answer
         findings += _not_newer(answer, newest or answer, request)
         alternatives += _for_older_drivers(answer, request) if target.driver is None else ()
+    period = Period(options.as_of.isoformat(), "as --as-of asks") if options.as_of else request.options.period
+    if late := [str(build) for build in leading_builds(stack, matrix) if build.uploaded > period.day]:
+        message = f"{', '.join(late)}: later than the rest, since no earlier set fits the request on this machine"
+        findings.append(Finding(Cause.PERIOD, "note", message, held_back_by="matrix"))
     return Resolution(
         _usable(stack, answer.target, matrix),
         answer.target,
@@ -59,7 +68,9 @@ def resolve(
         answer.evidence,
         answer.min_driver,
         tuple(alternatives),
-        install_commands(stack, problem),
+        install_commands(stack, problem, period),
+        period,
+        notes.compiled(stack, matrix),
     )
 
 
@@ -78,7 +89,7 @@ def _not_newer(answer: Answer, newest: Answer, request: Request) -> Iterator[Fin
         message = f"not {', '.join(unproven)}: that fits, at level {newest.evidence}, but has no passing record here"
         yield Finding(Cause.EVIDENCE, "note", message, "Pass --prefer newest to take it.", held_back_by="matrix")
     reasons = list(why_not_newer(newest.stack, problem))
-    yield from reasons
+    yield from (why for why in reasons if why.cause is not Cause.PERIOD)  # One line says that for all.
     if leads and not reasons and not unproven and all(_is_latest(build, request.matrix) for build in leads):
         message = f"nothing newer than {', '.join(map(str, leads))} is in the matrix"
         yield Finding(Cause.EVIDENCE, "note", message, held_back_by="matrix")

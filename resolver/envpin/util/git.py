@@ -15,10 +15,16 @@ _SETTINGS = ("core.fsmonitor=", "log.showSignature=false", "safe.bareRepository=
 _DROPPED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
-def git(folder: Path, *arguments: str, timeout: float | None = None) -> subprocess.CompletedProcess[str]:
-    """Run git in `folder`. File names in its output survive whatever their bytes."""
+def git(
+    folder: Path, *arguments: str, timeout: float | None = None, offline: bool = False
+) -> subprocess.CompletedProcess[str]:
+    """Run git in `folder`. File names in its output survive whatever their bytes.
+
+    `offline` keeps a partial clone from fetching what it lacks, from wherever and by whatever its config names.
+    """
     own = {name: value for name, value in os.environ.items() if name not in _DROPPED}
     variables = {"GIT_TERMINAL_PROMPT": "0", **own, "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
+    variables |= {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"} if offline else {}
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     try:
         return run(["git", *settings, "-C", folder, *arguments], timeout, env=variables, errors="surrogateescape")

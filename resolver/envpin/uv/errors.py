@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from envpin.model import Cause, Finding
@@ -51,6 +52,15 @@ def failed_build(text: str) -> SourcePackage:
 
 def is_conflict(text: str) -> bool:
     return text.startswith("No solution found")
+
+
+def dependencies_in(text: str) -> dict[str, list[str]]:
+    """Return each package's dependencies, from the output of `--annotation-style line`."""
+    graph: dict[str, list[str]] = {}
+    for name, dependents in re.findall(r"(?m)^([\w.-]+).*?\s# via (.*)", text):
+        for dependent in dependents.split(", "):
+            graph.setdefault(dependent, []).append(name)
+    return graph
 
 
 def lacks_upload_dates(text: str) -> bool:
@@ -135,15 +145,32 @@ class UvFailure:
         reason = " ".join(self.summary.split()).partition(", we can conclude")[0].removeprefix("Because ")
         return textwrap.shorten(reason, 240, placeholder=" ...")
 
-    def findings(self, *, relaxed: bool) -> list[Finding]:
+    def findings(self, *, relaxed: bool, added: Iterable[Requirement] = ()) -> list[Finding]:
+        """Return the failure as findings. uv tells envpin's `added` bounds as if a package or the project had set them."""
         if self.is_build:
             other = "leave out --no-build" if self.forbidden else "install what the output says is missing"
             fix = f"Pin a release that has a wheel for this Python, or {other}."
             return [Finding(Cause.SOURCE_BUILD, "error", self.summary, fix)]
         fix = "Change one of these requirements" + ("." if relaxed else ", or pass --relax to move the fewest pins.")
         cause = Cause.PYTHON_UNSUPPORTED if self.pythons else Cause.PACKAGE_VERSION_CONFLICT
-        findings = [Finding(cause, "error", self.summary, fix)]
+        summary = self.summary
+        for bound in added:
+            summary = _attributed(summary, bound)
+        findings = [Finding(cause, "error", summary, fix)]
         if not self.is_recognised:
             message = "envpin does not recognise this message of uv's, so it may have missed a set that fits"
             findings.append(Finding(Cause.NOT_JUDGED, "warning", message, "Report it, with the output of --verbose."))
         return findings
+
+
+def _attributed(text: str, bound: Requirement) -> str:
+    """Return a proof in which each demand that is exactly `bound` is said to be envpin's."""
+
+    def reword(match: re.Match[str]) -> str:
+        with suppress(InvalidSpecifier):
+            if SpecifierSet(match["range"]) == bound.specifier:
+                return f"{match[0]} (a bound that envpin added)"
+        return match[0]
+
+    demand = rf"depends? on (?:\S+ and )?{_name(bound.name)}(?P<range>{_RANGE})"
+    return re.sub(demand, reword, text)

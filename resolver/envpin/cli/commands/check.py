@@ -29,12 +29,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a dependency file, a lock, or the output of pip or conda; - for standard input",
     )
     parser.add_argument("--strict", action="store_true", help="exit 1 for `unknown` too")
+    options.add_waive_flag(parser)
     options.add_target_flags(parser)
     options.add_common_flags(parser)
 
 
 def run(args: Namespace) -> int:
-    verdict = api.check(args.pins, file=args.requirement, matrix=args.matrix, **options.target_keywords(args))
+    verdict = api.check(
+        args.pins, file=args.requirement, waive=args.waive, matrix=args.matrix, **options.target_keywords(args)
+    )
     if args.json:
         print_json(verdict.to_json())
     else:

@@ -6,6 +6,7 @@ Only new and changed releases are read, and an interrupted run goes on where it 
 examples:
   envpin harvest                       every package in harvest.toml
   envpin harvest torch torchvision
+  envpin harvest --modules einops      which modules it holds, so that `lock` can add it for an import
   envpin harvest our-kernels --index https://wheels.example.com/simple --matrix our-matrix
 """
 
@@ -17,10 +18,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from envpin.cli import output
+from envpin.harvest.modules import harvest_modules
 from envpin.harvest.run import Harvest, HarvestOptions, PackageOutcome, harvest_layers
 from envpin.index.http import Client
+from envpin.index.model import Index
+from envpin.index.settings import read_settings
 from envpin.index.urls import public_url
 from envpin.model import PYPI
+from envpin.model.requirements import parse_requirement
 from envpin.util.errors import InputError, OutsideError
 
 _MAX_JOBS = 64
@@ -35,12 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--refresh", action="store_true", help="make every row again, not only new ones")
     parser.add_argument("--prune", action="store_true", help="drop rows of releases that the index no longer lists")
     parser.add_argument("--no-links", action="store_true", help="leave `links` unknown, which spares reading torch")
+    parser.add_argument("--modules", action="store_true", help="read only which modules each package holds")
     parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     if not 1 <= args.jobs <= _MAX_JOBS or (args.timeout is not None and not 0 < args.timeout <= 3600):
         raise InputError("--jobs or --timeout is out of range", f"Use 1 to {_MAX_JOBS} jobs, and up to 3600 seconds.")
+    if args.modules:
+        return _modules(args)
     options = HarvestOptions(args.jobs, args.timeout, args.refresh, args.prune, links=not args.no_links)
     harvest = Harvest(harvest_layers(args.matrix), args.names, args.index, options)
     outcomes = []
@@ -53,6 +61,19 @@ def run(args: argparse.Namespace) -> int:
         packages = list(map(vars, outcomes))
         output.print_json({"matrix": str(harvest.directory), "index": harvest.label, "packages": packages})
     return _conclude(outcomes, f"{public_url(harvest.index.url)}/", named=bool(args.names))
+
+
+def _modules(args: argparse.Namespace) -> int:
+    settings, layers = read_settings(), harvest_layers(args.matrix)
+    index = Index(args.index) if args.index else settings.default_index
+    settings.timeout = args.timeout or settings.timeout
+    client = Client(settings, [index], attempts=5, max_wait=60)
+    found = harvest_modules(layers, [parse_requirement(name).name for name in args.names], client, index, args.jobs)
+    if args.json:
+        output.print_json({"matrix": str(layers[-1]), "modules": {name: text.split() for name, text in found.items()}})
+    for name, text in () if args.json else found.items():
+        output.say(f"{name}: {text or 'no module found'}")
+    return 0
 
 
 @contextmanager

@@ -1,0 +1,171 @@
+"""Add what a project needs and does not list, from its imports and its install instructions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from envpin.index.urls import public_url
+from envpin.matrix.modules import Modules
+from envpin.matrix.store import Matrix
+from envpin.project.code import VENDORED, Code, lies_in
+from envpin.project.instructions import Instructions, read_instructions
+from envpin.project.links import file_name
+from envpin.project.model import Dependency, Link, Project, with_specifier
+
+_MOST_NAMED = 12
+
+
+def add_unlisted(project: Project, code: Code, matrix: Matrix) -> None:
+    """A name is added only if the project's own text has it, or if its wheel is known to hold the imported module."""
+    told, modules = read_instructions(code.root), Modules(matrix)
+    main = code.main_files(told.scripts)
+    reader = _Reader(project, told, modules)
+    imported = code.outside_imports(main)
+    unknown = {name.partition(".")[0] for name, path in imported.items() if not reader.provide(name, path)}
+    if reader.is_silent:
+        reader.take_the_rest(matrix)
+    project.python_hint = told.python
+    side = code.outside_imports([path for path in code.files.python if not lies_in(path, VENDORED)])
+    wanted = {names[0] for name in side if (names := modules.providers(name)) and not reader.has(name)}
+    if wanted:
+        project.left_out.append(f"{_some(wanted)}: imported only by side scripts, and not listed")
+    if unknown:
+        project.left_out.append(
+            f"the imports {_some(unknown)}: no package that the project names is known to hold them"
+        )
+    project.cuda_sources = list(_built(project, code, set(main)))
+
+
+def _some(names: set[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(sorted(names)[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def _is_named_after(distribution: str, module: str) -> bool:
+    """Tell whether a name that the project itself gives stands for a module, as `openai-clip` does for `clip`."""
+    name, top = (re.sub(r"[-_.]+", "-", text.lower()) for text in (distribution, module.partition(".")[0]))
+    return top.replace("-", "") == name.replace("-", "") or f"-{top}-" in f"-{name}-"
+
+
+def _link_name(link: Link) -> str:
+    return link.name or file_name(link.subdirectory or link.location.rstrip("/")).removesuffix(".git")
+
+
+class _Reader:
+    def __init__(self, project: Project, told: Instructions, modules: Modules) -> None:
+        self._project, self._told, self._modules, self._allow_urls = project, told, modules, project.allows_urls
+        self.is_silent = not (project.dependencies or project.links)
+        """Whether the project's dependency files are missing or empty."""
+        own = [project.name, project.root.name if project.root else ""]
+        self._own = {str(canonicalize_name(name)) for name in own if name}
+        self._listed = {*(need.name for need in project.dependencies), *project.excludes, project.name}
+        self._linked = {_link_name(link) for link in project.links}
+
+    def has(self, module: str) -> bool:
+        providers = self._modules.providers(module)
+        # What the table knows to hold other modules, as pytorch-lightning does, is not this one under another name.
+        unread = (
+            name
+            for name in self._listed
+            if not self._modules.knows(name)
+            and not providers[1:]
+            and not (providers and self._modules.is_gpu_code(providers[0]))
+        )
+        linked = (
+            name
+            for name in self._linked
+            if not self._modules.is_gpu_code(module.partition(".")[0]) or name.lower() == module.partition(".")[0]
+        )
+        by_name = any(_is_named_after(name, module) for name in (*unread, *linked))
+        return by_name or not self._listed.isdisjoint(providers)
+
+    def provide(self, module: str, importer: str) -> bool:
+        """Add the package for an import, if the project lacks it. Return False if none is known."""
+        if self.has(module):
+            return True
+        providers, told, top = self._modules.providers(module), self._told, module.partition(".")[0]
+        same = [name for name in told.packages if name in providers]
+        same += [
+            name
+            for name in told.packages
+            if not providers
+            and name not in self._own
+            and not self._modules.knows(name)
+            and _is_named_after(name, module)
+        ]
+        link = next((link for link in told.links if _is_named_after(_link_name(link), module)), None)
+        if same:
+            self._add(
+                told.packages[same[0]],
+                f"{importer} imports {top}, and {told.packages[same[0]].origin} installs it",
+                providers,
+            )
+        elif link and not providers:
+            self._follow(link)
+        elif providers:
+            self._add(Dependency(Requirement(providers[0]), importer), f"{importer} imports {top}", providers)
+        return bool(same or link or providers)
+
+    def take_the_rest(self, matrix: Matrix) -> None:
+        """Add what the instructions install, and the rest of each optional command that gave two of the imports."""
+        origins = [need.origin for need in self._project.dependencies]
+        for name, need in self._told.packages.items():
+            is_wanted = name not in self._told.optional or origins.count(need.origin) > 1
+            is_own = any(_is_named_after(name, own.replace("-", "_")) for own in self._own)
+            if not is_wanted or is_own or name in self._listed:
+                continue
+            if matrix.package_named(name).compiles:
+                self._project.left_out.append(
+                    f"{need.origin}: {name}, which must be compiled and is not always imported"
+                )
+            else:
+                self._add(need, f"{need.origin} installs it", ())
+        for link in self._told.links:
+            if canonicalize_name(_link_name(link)) not in self._own and _link_name(link) not in self._linked:
+                self._follow(link)
+
+    def _add(self, need: Dependency, why: str, providers: tuple[str, ...]) -> None:
+        requirement = need.requirement
+        if self._allow_urls:
+            self._project.indexes += [index for index in self._told.indexes if index not in self._project.indexes]
+        else:  # A local tag stands for an index.
+            public = ",".join(str(clause).partition("+")[0] for clause in requirement.specifier)
+            requirement = with_specifier(requirement, public)
+        index = need.index if self._allow_urls else ""
+        others = tuple(name for name in providers if name != need.name)
+        self._project.dependencies.append(
+            Dependency(requirement, need.origin, index=index, conda=need.conda, inferred=True, alternatives=others)
+        )
+        self._project.noticed.append(f"added {requirement}: {why}")
+        self._listed.add(need.name)
+
+    def _follow(self, link: Link) -> None:
+        self._linked.add(_link_name(link))
+        if self._allow_urls:
+            self._project.links.append(link)
+            self._project.noticed.append(f"added {public_url(link.location)}: {link.origin} installs it")
+        else:
+            self._project.left_out.append(f"{link.origin}: {public_url(link.location)}, which --allow-urls would add")
+
+
+def _built(project: Project, code: Code, main: set[str]) -> Iterator[str]:
+    """Yield the `.cu` files that something compiles: the project's build, a setup.py of its own, or its code as it runs."""
+    if not code.files.cuda:
+        return
+    own = [path for path in code.files.python if path in main or not lies_in(path, VENDORED)]
+    setups = [path for path in own if file_name(path) == "setup.py" and "Extension" in code.text(path)]
+    scripts = [path.removesuffix("setup.py") for path in setups]
+    builders = [path for path in own if "cpp_extension" in code.text(path)]
+    at_run_time = [path.rpartition("/")[0] for path in builders if file_name(path) != "setup.py"]
+    for path in code.files.cuda:
+        is_near = any(not lies_in(path, VENDORED) or (folder and path.startswith(folder)) for folder in at_run_time)
+        if (
+            (project.installable and (project.builds_with_torch or (code.root / "CMakeLists.txt").is_file()))
+            or is_near
+            or path.startswith(tuple(scripts))
+        ):
+            yield path
