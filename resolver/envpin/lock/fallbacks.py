@@ -89,11 +89,13 @@ def later_releases(state: LockState, round_: Refused, context: LockContext) -> R
             continue
         releases, python = listing.history(name), str(request.python.first(2))
         own = [wanted.specifier for wanted in (*request.requirements, *request.constraints) if wanted.name == name]
-        spans = [*(demand.specifier for demand in failure.demands(name)), *own, SpecifierSet()]
+        spans = [*(demand.specifier for demand in failure.demands(name)), *own] or [SpecifierSet()]
         firsts = [day for span in spans if (day := first_day(releases, span, python)) > last_day]
         uploads = [release.uploaded or NOW for release in releases if (release.uploaded or NOW) > last_day]
         if firsts and steps < _MOST_STEPS_ON:
             days[name] = min(firsts)
+        elif failure.demands(name) and releases and steps < _MOST_STEPS_ON and name not in failure.too_late:
+            continue  # The range that is asked for had come out, so the date is not what hides it.
         elif uploads or (name in failure.too_late and not releases):
             step = days_after(last_day, _FIRST_STEP_DAYS << steps) if steps < _MOST_STEPS_ON else NOW
             days[name] = max(step, min(uploads, default=NOW))

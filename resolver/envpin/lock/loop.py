@@ -102,11 +102,14 @@ def _period(choice: Choice, stack: Stack, state: LockState, context: LockContext
     days, on_target = {}, Context(target, matrix)
     for build in (build for build in stack.builds if is_gpu_code(build.name, matrix)):
         days[build.name] = NOW  # It is pinned, and its wheel for this Python may have come later than its first.
-        needs = [need for name in on_target.mentioned(build) for need in on_target.required(build, name)]
-        for need in needs if build.uploaded > period.day else ():
-            name = name_of(need.name)
-            first = build.uploaded if is_gpu_code(name, matrix) else first_day(listing.history(name), need.specifier)
-            days[name] = max(first, days.get(name, ""))
+        if build.uploaded > period.day:
+            # NVIDIA's libraries require each other, so this takes all that any release of the package names.
+            libraries = (name for name in matrix.package_of(build).dependencies if matrix.named_in("nvidia_libraries", name))
+            days.update({name: max(build.uploaded, days.get(name, "")) for name in libraries})
+            needs = (need for name in on_target.mentioned(build) for need in on_target.required(build, name))
+            for need in (need for need in needs if not is_gpu_code(name_of(need.name), matrix)):
+                name = name_of(need.name)
+                days[name] = max(first_day(listing.history(name), need.specifier), days.get(name, ""))
     return period.with_later(days)
 
 

@@ -82,7 +82,7 @@ def _refusal(refused: Refused, state: LockState, last: Resolution, may_relax: bo
     failure, plan = state.unbuilt or refused.failure, refused.attempt.plan
     own = {wanted.name for wanted in (*state.request.requirements, *state.request.constraints) if wanted.specifier}
     limits = (*plan.pins, *plan.bounds, *state.bounds, *state.floors, *(state.setuptools or ()))
-    added = [limit for limit in dict.fromkeys(limits) if failure.mentioned([limit.name])]
+    added = [limit for limit in dict.fromkeys(limits) if not failure.is_build and failure.mentioned([limit.name])]
     added = [limit for limit in added if limit.name not in own or limit not in plan.pins]
     errors = errors_in(last.findings) if last.stack is None and state.demanded else []
     findings = [error for error in errors if error.cause not in (Cause.NO_SUCH_BUILD, Cause.EXCLUDED)]

@@ -346,7 +346,7 @@ class UvResolver:
         ]
         # uv keeps what a build script said only while it keeps the archive, and many mirrors send no cache headers.
         kept = {"cache-control": {"files": "max-age=600"}}
-        default = [index_entry(self.sources.default)] if self.sources.default else []
+        default = [index_entry(self.sources.named(None))]
         return [{**index, **kept} for index in (*routed, *others, *default)]
 
     def _config(self, request: UvRequest, indexes: list[dict[str, object]]) -> dict[str, object]:

@@ -85,19 +85,18 @@ class ResolvedSet:
             return {}
         frameworks = [name for name in self.packages if self._kind(name) == "framework"]
         pins = [name for name in self.packages if name in self.capped or name in self.anchors]
-        times = {name: self._time(name) if name in self.anchors else self.period.day for name in pins}
         days: dict[str, str] = {}
+        anchored: set[str] = set()
         for name in dict.fromkeys([*pins, *frameworks]):
             dependents = self._dependents(name, frameworks) if name in pins else []
             # A framework's libraries also go with each other, so the newest pin among them dates them all.
             family = [name, *(other for other in dependents if other in pins and name in frameworks)]
-            day = max(times.get(member, self.period.day) for member in family)
-            for reached in self._reach([name, *(other for other in dependents if other not in pins)]):
-                days[reached] = max(day, days.get(reached, ""))
-        exempt = {*self.capped, *self._facts.stable}
-        return {
-            name: self._facts.settled(name, day) for name, day in days.items() if day < self._day and name not in exempt
-        }
+            day, reached = max(map(self._time, family)), self._reach([name, *set(dependents).difference(pins)])
+            days.update({other: max(day, days.get(other, "")) for other in reached})
+            anchored.update(reached if name in self.anchors else ())
+        long_ago = days_after(self._day, -self._facts.old_days)
+        dated = sorted(anchored.difference(self.capped, self._facts.stable))
+        return {name: self._facts.settled(name, days[name]) for name in dated if days[name] < long_ago}
 
     def _dependents(self, name: str, frameworks: Collection[str]) -> list[str]:
         """Return what builds on a framework or on one of its libraries, whether its metadata says so or not."""

@@ -17,7 +17,7 @@ from envpin.util.redact import redact
 _FIRST_ANSWER_SECONDS = 20
 _MOST_COMMITS = 200
 _CODE = (
-    *("*.py", "*.ipynb", "*.cu", "*requirement*.txt", "*requirement*.in", "requirements/*", "*env*.yml", "*env*.yaml"),
+    *("*.py", "*.cu", "*requirement*.txt", "*requirement*.in", "requirements/*", "*env*.yml", "*env*.yaml"),
     *("pyproject.toml", "setup.cfg", "pixi.toml", "pipfile", "*.lock"),
 )
 
@@ -34,8 +34,9 @@ def last_code_change(root: Path) -> str:
     """Return the day on which a person last committed to the code or the dependency files under `root`, if any did."""
     if not (repository_of(root) and shutil.which("git")):
         return ""
-    paths = [*(f":(glob,icase)**/{pattern}" for pattern in _CODE), ":(glob,exclude)**/envpin-lock/**"]
-    for most in (1, _MOST_COMMITS):
+    # Beside Python files, a notebook is a demonstration that people touch up for years.
+    for patterns, most in ((_CODE, 1), (_CODE, _MOST_COMMITS), (["*.ipynb"], _MOST_COMMITS)):
+        paths = [*(f":(glob,icase)**/{pattern}" for pattern in patterns), ":(glob,exclude)**/envpin-lock/**"]
         log = ["log", f"-{most}", "--no-merges", "--no-renames", "--format=%ct %an", "--", *paths]
         commits = git(root, *log, timeout=_FIRST_ANSWER_SECONDS, offline=True).stdout.splitlines()
         if by_people := [commit for commit in commits if not commit.endswith("[bot]")]:

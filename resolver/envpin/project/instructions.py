@@ -32,7 +32,8 @@ class Instructions:
     packages: dict[str, Dependency] = field(default_factory=dict)
     optional: set[str] = field(default_factory=set)
     """Those that only a branch of a script, or a sentence, installs."""
-    links: list[Link] = field(default_factory=list)
+    links: dict[Link, bool] = field(default_factory=dict)
+    """Each URL, and whether it is optional."""
     indexes: list[Index] = field(default_factory=list)
     python: str = ""
     scripts: set[str] = field(default_factory=set)
@@ -44,7 +45,7 @@ class Instructions:
             if name not in ("pip", "uv") and (name not in self.packages or (name in self.optional and not optional)):
                 self.packages[name] = dependency
                 self.optional = self.optional | {name} if optional else self.optional - {name}
-        self.links += step.links
+        self.links.update({replace(link, editable=False): optional for link in step.links if "://" in link.location})
         self.indexes += step.indexes
 
 
@@ -81,7 +82,6 @@ def read_instructions(root: Path) -> Instructions:
                 shell.run(scratch.text(path), scratch.label(path), 1)
             else:
                 _read_manual(shell, scratch.text(path), scratch.label(path))
-    found.links = [replace(link, editable=False) for link in found.links if "://" in link.location]
     return found
 
 
