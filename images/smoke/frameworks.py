@@ -87,6 +87,9 @@ def _rms_norm_stand_in(target: Any, source: Any, weight: Any, epsilon: float) ->
 def _vllm_operators() -> Any:
     """Return the module with vllm's kernels, which has had three places."""
     if importlib.util.find_spec("vllm._custom_ops"):
+        # That module only logs a library that fails to load, and without NVML it looks for the wrong one.
+        for library in filter(importlib.util.find_spec, ("vllm._C", "vllm._C_stable_libtorch")):
+            importlib.import_module(library)
         return importlib.import_module("vllm._custom_ops")
     if importlib.util.find_spec("vllm._C"):
         return importlib.import_module("vllm._C").ops

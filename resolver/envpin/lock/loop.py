@@ -104,7 +104,9 @@ def _period(choice: Choice, stack: Stack, state: LockState, context: LockContext
         days[build.name] = NOW  # It is pinned, and its wheel for this Python may have come later than its first.
         if build.uploaded > period.day:
             # NVIDIA's libraries require each other, so this takes all that any release of the package names.
-            libraries = (name for name in matrix.package_of(build).dependencies if matrix.named_in("nvidia_libraries", name))
+            libraries = (
+                name for name in matrix.package_of(build).dependencies if matrix.named_in("nvidia_libraries", name)
+            )
             days.update({name: max(build.uploaded, days.get(name, "")) for name in libraries})
             needs = (need for name in on_target.mentioned(build) for need in on_target.required(build, name))
             for need in (need for need in needs if not is_gpu_code(name_of(need.name), matrix)):

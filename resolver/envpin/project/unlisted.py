@@ -29,7 +29,9 @@ def add_unlisted(project: Project, code: Code, matrix: Matrix) -> None:
     if reader.is_silent:
         reader.take_the_rest(matrix)
     project.python_hint = told.python
-    side = code.outside_imports([path for path in code.files.python if not lies_in(path, VENDORED) and file_name(path) != "setup.py"])
+    side = code.outside_imports(
+        [path for path in code.files.python if not lies_in(path, VENDORED) and file_name(path) != "setup.py"]
+    )
     wanted = {names[0] for name in side if (names := modules.providers(name)) and not reader.has(name)}
     if wanted:
         project.left_out.append(f"{_some(wanted)}: imported only by side scripts, and not listed")
@@ -125,7 +127,11 @@ class _Reader:
             else:
                 self._add(need, f"{need.origin} installs it", ())
         for link, is_optional in self._told.links.items():
-            if not is_optional and canonicalize_name(_link_name(link)) not in self._own and _link_name(link) not in self._linked:
+            if (
+                not is_optional
+                and canonicalize_name(_link_name(link)) not in self._own
+                and _link_name(link) not in self._linked
+            ):
                 self._follow(link)
 
     def _add(self, need: Dependency, why: str, providers: tuple[str, ...]) -> None:
