@@ -14,7 +14,10 @@ _LINUX_ONLY = ("host/*", "images/*", "runs/*", "test_examples.py")
 _POSIX_ONLY = (
     *_LINUX_ONLY,
     "snapshots/*",
-    *(f"lock/test_{name}.py" for name in ("build_scripts", "indexes", "links", "secrets", "sync")),
+    *(
+        f"lock/test_{name}.py"
+        for name in ("build_scripts", "indexes", "links", "period", "project_speaks", "secrets", "sync")
+    ),
 )
 
 

@@ -192,7 +192,7 @@ LOOK = """import ctypes, glob, json, os, shutil
 files = [os.path.join(top, name) for root in ('/usr/local', '/opt/cuda-libraries') for top, _, names in os.walk(root) for name in names]
 for name in {load}: ctypes.CDLL(name)
 print(json.dumps(dict(files=files, dangling=[path for path in files if not os.path.exists(path)], tools=[name for name in ('nvcc', 'gcc', 'g++') if shutil.which(name)])))
-"""
+"""  # noqa: E501
 
 
 @needs_engine

@@ -136,7 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
                 "url": url,
                 "hashes": {"sha256": digest},
                 "size": size,
-                "upload-time": f"{day}T12:00:00Z",
+                **({"upload-time": f"{day}T12:00:00Z"} if day else {}),
             }
             for name, url, digest, size, day in entries
         ]

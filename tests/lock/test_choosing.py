@@ -6,7 +6,7 @@ from lock.fake_index import sdist, wheel
 
 
 def test_bounds_that_metadata_omits_hold(world):
-    result = world.lock("torch==2.1.2\nnumpy\n")
+    result = world.lock("torch==2.1.2\nnumpy\n", "--as-of", "now")
     assert result.versions == {"torch": "2.1.2", "numpy": "1.26.4", "filelock": "3.16.0"}
     assert result.json["stack"]["packages"] == {"torch": "2.1.2", "numpy": "1.26.4"}
     assert [path.rpartition("/")[2] for path in result.json["files"]] == ["pylock.toml", "requirements.txt"]
@@ -62,7 +62,13 @@ def test_relax_moves_a_pin_outside_the_matrix_to_its_nearest_release(world):
     for version, needs in (("1.0", "torch<2"), ("1.1", "torch<2"), ("1.2", "torch"), ("3.0", "torch")):
         world.index.add(wheel("trainer", version, [needs]))
     result = world.lock("torch==1.7.0\ntrainer==1.0\nfilelock==3.0.0\n", "--relax", gpu="h100")
-    assert result.versions == {"torch": "2.1.2", "trainer": "1.2", "filelock": "3.0.0", "setuptools": "80.0.0"}
+    assert result.versions == {
+        "torch": "2.1.2",
+        "trainer": "1.2",
+        "filelock": "3.0.0",
+        "setuptools": "80.0.0",
+        "numpy": "1.19.2",
+    }
     assert "moved trainer from 1.0 to 1.2" in result.messages
 
 

@@ -34,7 +34,7 @@ def test_only_gpu_packages_come_from_pytorchs_index(world):
 @pytest.mark.parametrize("option", ["--index-url", "--extra-index-url"])
 def test_a_project_that_names_the_index_gets_its_variant_and_none_of_its_stale_copies(world, monkeypatch, option):
     monkeypatch.delenv("ENVPIN_PYTORCH_INDEX")
-    result = world.lock(f"{option} {world.index.url}/whl/cu118\ntorch==2.1.2\nnumpy\n")
+    result = world.lock(f"{option} {world.index.url}/whl/cu118\ntorch==2.1.2\nnumpy\n", "--as-of", "now")
     assert result.versions == {"torch": "2.1.2+cu118", "numpy": "1.26.4", "filelock": "3.16.0"}
     assert from_pytorch(result.lock) == {"torch"}
 
@@ -136,10 +136,10 @@ def test_this_machines_wheels_and_constraints_stay_out_of_the_lock(world, monkey
     world.write({"caps.txt": "filelock<3.1"}, tmp_path)
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
     monkeypatch.setenv("UV_CONSTRAINT", str(tmp_path / "caps.txt"))
-    assert world.lock("torch\n").versions == {"torch": "2.5.1", "filelock": "3.16.0"}
+    assert world.lock("torch\n").versions == {"torch": "2.5.1", "filelock": "3.16.0", "numpy": "2.1.0"}
     assert str(tmp_path).encode() not in b"".join(world.files().values())
     needed = world.lock("torch\nrare\n", "--upgrade")
-    assert needed.versions == {"rare": "1.0", "torch": "2.5.1", "filelock": "3.16.0"}
+    assert needed.versions == {"rare": "1.0", "torch": "2.5.1", "filelock": "3.16.0", "numpy": "2.1.0"}
     assert "rare came from this machine's disk" in needed.messages
 
 

@@ -31,14 +31,14 @@ def toolkit(tmp_path, monkeypatch):
 
 
 def test_sync_makes_the_environment_match_the_lock(world):
-    world.lock("torch==2.1.2+cu118\nnumpy\n")
-    assert "Installing 2 wheels" in world.sync().err
+    world.lock("torch==2.1.2+cu118\nnumpy\nninja\n")
+    assert "Installing 3 wheels" in world.sync().err
     assert world.python("import torch; print(torch.__version__)") == "2.1.2+cu118"
     assert "Installing" not in world.sync().err
     world.lock("torch==2.1.2\n", "--upgrade")
     world.sync()
     assert world.python("import torch; print(torch.__version__)") == "2.1.2"
-    assert not list(world.venv.glob("lib/*/site-packages/numpy*"))
+    assert not list(world.venv.glob("lib/*/site-packages/ninja*"))
 
 
 def test_the_lines_that_lock_and_sync_print_hold_their_paths_and_overlays(world, tmp_path, monkeypatch):
@@ -105,7 +105,7 @@ def test_the_toolchain_is_checked_before_anything_is_installed(world, toolkit):
 
 
 def test_a_stated_nvcc_steers_a_project_with_cuda_files(world):
-    world.write({"ops/kernel.cu": "", "train.py": "import torch\n"})
+    world.write({"ops/kernel.cu": "", "train.py": "from torch.utils.cpp_extension import load\n"})
     assert world.lock("numpy\n", "--nvcc", "11.8").versions["torch"] == "2.5.1+cu118"
 
 

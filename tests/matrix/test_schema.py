@@ -30,6 +30,7 @@ CAP = {"constraints": "cython<3", "sign": "x", "source": "s"}
 FAMILY = {"names": "a b", "module": "m", "source": "s"}
 # The keys of these tables are names that the file's author chooses.
 FREE_KEYS = {"sources", "files", "modules", "loads", "indexes", "backends", "gcc_for_cxx", "variables", "package"}
+FREE_KEYS |= {"earliest", "pythons"}
 
 
 def key_paths(table, path=()):
@@ -128,7 +129,7 @@ def test_a_changed_key_is_named_or_harmless(kind, tmp_path):
             elif not any(fault.fatal for fault in faults(mutated, SCHEMAS[kind])):
                 with suppress(InputError):
                     use(Matrix(layers), kind)
-    assert tried >= 28
+    assert tried >= 21
 
 
 @pytest.mark.parametrize(

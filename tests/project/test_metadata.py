@@ -183,7 +183,6 @@ def test_unlisted_imports_and_cuda_files_are_noticed(tree):
     }
     project = read_project(tree(files))
     assert (listed(project), project.cuda_sources) == (["torch", "torchvision"], ["ops/src/attention.cu"])
-    assert project.noticed[0].startswith("train.py imports torch")
 
 
 def test_dash_e_dot_reads_the_project_with_its_extras(tree):

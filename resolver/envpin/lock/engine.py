@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from envpin.compat.context import NUMPY
 from envpin.compat.install import check_project
 from envpin.index.settings import read_settings
 from envpin.index.urls import public_url
@@ -23,11 +24,13 @@ from envpin.lock.state import Completed, LockContext, LockState
 from envpin.lock.uv_resolver import UvResolver
 from envpin.lockfile import store
 from envpin.lockfile.model import Change, Lock, LockResult, merged
+from envpin.matrix import build_tools
 from envpin.matrix.periods import period_facts
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity, errors_in
 from envpin.model.period import NOW, Period, days_after
+from envpin.model.requirements import is_capped
 from envpin.period import dating
 from envpin.project.git import last_code_change
 from envpin.project.inputs import Inputs
@@ -155,18 +158,20 @@ class _Locker:
         commit, own = last_code_change(root) if root else "", self.project.preferences
         listed = [wanted for wanted in request.requirements if wanted.name not in self.inputs.linked]
         listed += [Requirement(f"{wanted.name}=={own[wanted.name]}") for wanted in listed if wanted.name in own]
+        # An active project's pins have no say in its date, and neither have bare names without a commit.
         is_active = commit > days_after(today, -period_facts(matrix).active_days)
-        if is_active or not (commit or any(wanted.specifier for wanted in listed)):
-            listed = []
-        plain = [wanted for wanted in listed if matrix.package_named(wanted.name).kind == "plain"]
+        signs = [] if is_active or not (commit or any(wanted.specifier for wanted in listed)) else listed
+        plain = [wanted for wanted in signs if matrix.package_named(wanted.name).kind == "plain"]
         with slow_step(self.say, "Reading when the requirements were released"):
             listing.offers(plain)
-        uploads = {bool(release.uploaded) for wanted in plain for release in listing.history(wanted.name)}
-        if uploads == {False}:
-            message = "the index gives no upload times, so releases are not kept to the project's period"
-            return Period(), [Finding(Cause.PERIOD, "warning", message, "Pin what must be old, or use another index.")]
         python = request.target.python or request.python
-        period = dating.date_project(listed, listing.history, matrix, today=today, commit=commit, python=python)
+        period = dating.date_project(signs, listing.history, matrix, today=today, commit=commit, python=python)
+        if period.as_of or any(map(is_capped, listed)):
+            sample = [wanted.name for wanted in plain] or [NUMPY]
+            if {bool(release.uploaded) for name in sample for release in listing.history(name)} == {False}:
+                message = "the index gives no upload times, so releases are not kept to the project's period"
+                fix = "Pin what must be old, or use an index that has them."
+                return Period(), [Finding(Cause.PERIOD, "warning", message, fix)]
         files = {package.name: package.files for package in (self.old.packages if self.old else ())}
         kept = {
             name: max((file.uploaded[:10] for file in files.get(name, ())), default="") or NOW
@@ -212,14 +217,12 @@ class _Locker:
             changes.insert(0, Change("requires-python", wanted, f"=={self.given.python}", "--python asks for it"))
         own_cuda = bool(self.project.cuda_sources) or any(tree.compiles_cuda for tree in self.inputs.trees)
         build_requires = tuple(self.inputs.build_requires)
-        return LockState(
-            request,
-            request.options.pythons,
-            build_requires,
-            own_cuda,
-            period=request.options.period,
-            changes=tuple(changes),
-        )
+        state = LockState(request, request.options.pythons, build_requires, own_cuda, changes=tuple(changes))
+        facts, period = build_tools.pkg_resources_facts(request.matrix), request.options.period
+        # Until Python 3.12 was the usual one, every environment had pkg_resources.
+        if days_after(period.day, -period_facts(request.matrix).python_days) < facts["before"]:
+            state = replace(state, setuptools=(Requirement(facts["requirement"]),))
+        return replace(state, period=period)
 
     def _python_tiers(self, request: LockRequest, listing: Listing) -> list[list[PartialVersion]]:
         """Return the old lock's Python, then those with wheels of the most pins. The solver knows GPU packages'."""

@@ -155,6 +155,20 @@ def another_python(state: LockState, round_: Refused, context: LockContext) -> R
     return Retry(replace(state, pythons=fitting), f"a package needs Python {_listed(fitting)}") if fitting else None
 
 
+def drop_gpu_extra(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    """Go without an extra that envpin added and that cannot be installed, where the system's CUDA can serve."""
+    failure = round_.failure
+    asked = {wanted.name for wanted in state.request.requirements if wanted.extras}
+    for build in round_.attempt.stack.builds if failure.absent or failure.without_wheels else ():
+        is_ours = build.extra and build.name not in asked and context.matrix.package_of(build).cuda_from == "system"
+        if is_ours and f"{build.name}[{build.extra}]" in failure.text:
+            message = f"left out the extra {build.extra} of {build}: {failure.first_reason}"
+            note = Finding(Cause.CUDA_LIBRARY_MISMATCH, "warning", message, "Install its CUDA and cuDNN on the system.")
+            state = replace(state, bare=state.bare | {build.name}, amendments=(*state.amendments, note), refused=None)
+            return Retry(state, message)
+    return None
+
+
 def another_stack(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
     """Rule out the releases that the index lacks, or that no package in uv's proof would accept."""
     for build in _blamed(state, round_):
@@ -264,7 +278,7 @@ def leave_period(state: LockState, round_: Round, context: LockContext) -> Retry
     """Give up the companions' days, and then the period itself. What fails after that is no fault of a date."""
     if not state.period.limits_anything or context.uv.listing.as_of or not (state.refused or state.rejected):
         return None
-    period = replace(state.period, earlier={}) if state.period.earlier and state.period.as_of else Period()
+    period = replace(state.period, earlier={}) if state.anchors and state.period.as_of else Period()
     state = replace(
         state, period=period, bounds=(), floors=(), rejected=(), indirect={}, anchors=(), takes_companions=False
     )
@@ -333,9 +347,14 @@ def _indirect(state: LockState, round_: Completed, names: Iterable[str]) -> dict
     )
     packages = filter(None, (matrix.package(name) for name in names if name not in asked))
     # The solver would give jax its GPU extra, which a package that only imports it lacks.
-    names = [package.name for package in packages if not package.gpu_extras]
-    # A release years old is most often uv's way round a cap on NumPy, and no limit for the solver.
-    return {name: "" if round_.in_time.is_years_old(name) else round_.resolved[name].version for name in names}
+    kinds = {package.name: package.kind for package in packages if not package.gpu_extras}
+    # A library that is years old, as numba 0.53 is, is uv's way round a cap on NumPy, and no limit for the solver.
+    free = {
+        name
+        for name, kind in kinds.items()
+        if kind not in ("framework", "extension") and round_.in_time.is_years_old(name)
+    }
+    return {name: "" if name in free else round_.resolved[name].version for name in kinds}
 
 
 def drop_second_providers(state: LockState, round_: Completed, context: LockContext) -> Retry | None:
@@ -432,7 +451,9 @@ def keep_pkg_resources(state: LockState, round_: Completed, context: LockContext
         return None
     pinned = {requirement.name for requirement in state.request.requirements if is_capped(requirement)}
     files = [file for name in pinned & packages.keys() - context.matrix.names for file in packages[name].files]
-    is_old = "torch" in packages and any(file.uploaded and file.uploaded < facts["before"] for file in files)
+    is_old = ("torch" in packages or state.anchors) and any(
+        file.uploaded and file.uploaded < facts["before"] for file in files
+    )
     imported = any(source.imports_pkg_resources for source in context.uv.source_facts(packages).values())
     wanted = Requirement(facts["requirement"])
     if not (is_old or imported) or (wanted.name in packages and packages[wanted.name].version in wanted.specifier):
@@ -482,6 +503,7 @@ FALLBACKS: tuple[tuple[type | tuple[type, ...], Fallback], ...] = (
     (Refused, use_this_disk),
     (Refused, wheels_after_failed_build),
     (Refused, another_python),
+    (Refused, drop_gpu_extra),
     (Refused, another_stack),
     (Refused, previous_release),
     ((NoStack, Refused), allow_unpinned_source),

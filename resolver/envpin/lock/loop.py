@@ -75,6 +75,7 @@ def _attempt(choice: Choice, stack: Stack, state: LockState, context: LockContex
     matrix, linked = context.matrix, context.inputs.linked
     target, own = choice.resolution.target, choice.request.requirements[: len(state.request.requirements)]
     assert target.python is not None
+    stack = replace(stack, builds=tuple(replace(b, extra="") if b.name in state.bare else b for b in stack.builds))
     indexed = replace(stack, builds=tuple(build for build in stack.builds if build.name not in linked))
     planned = plan([wanted for wanted in own if wanted.name not in linked], indexed, target, context.uv.sources)
     context.uv.read_torch_builds(indexed)

@@ -152,6 +152,8 @@ class LockState:
     takes_companions: bool = True
     floors: tuple[Requirement, ...] = ()
     """For uv: the bounds that keep a package from falling years behind."""
+    bare: frozenset[str] = frozenset()
+    """The packages whose GPU extra cannot be installed."""
     only_binary: frozenset[str] = frozenset()
     tried_binary: frozenset[str] = frozenset()
     setuptools: tuple[Requirement, ...] | None = None

@@ -24,7 +24,7 @@ class Modules:
         return self._matrix.package_named(distribution).kind != "plain"
 
     def providers(self, imported: str) -> tuple[str, ...]:
-        """Return the distributions that hold a dotted name: the one that is named after it, then in the file's order."""
+        """Return the distributions that hold a dotted name: one that is named after it, then in the file's order."""
         parts = imported.split(".")
         module = next((name for count in (3, 2, 1) if (name := ".".join(parts[:count])) in self._providers), "")
         own = module.lower().replace("_", "-").replace(".", "-")

@@ -29,7 +29,7 @@ class Usage:
         return {**rule, "severity": severity, "avoided": avoided, "message": f"{rule['message']} ({shown})"}
 
     def is_used(self, rule: Row) -> str | None:
-        """Return the first of a rule's patterns that the code has: empty if it has none, and None if that is unknown."""
+        """Return the first of a rule's patterns that the code has: empty if none, and None if that is unknown."""
         patterns = words(rule.get("uses"))
         for pattern in patterns:
             if pattern not in self.answers:

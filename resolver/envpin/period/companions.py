@@ -149,7 +149,8 @@ class ResolvedSet:
         gap = days_after(uploaded, self._facts.retreat_days) if since else ""
         if not any(gap <= release.uploaded <= last_day for release in later):
             return None
-        return min(release.version for release in later if release.uploaded >= since)
+        recent = (release.version for release in later if release.uploaded >= since)
+        return min(recent, default=max(release.version for release in later))
 
 
 def _is_placeholder(version: Version) -> bool:

@@ -28,7 +28,7 @@ def setup_requires(setup_py: str) -> list[str]:
 
 
 def build_needs(setup_py: str, cmake_lists: str, declared: Collection[str]) -> list[str]:
-    """Return the packages for which a build must run in the locked environment. `declared` has its build-system's names.
+    """Return the packages for which a build must run in the locked environment. `declared` is its own list.
 
     An isolated build would lack the ones that it does not declare, and would fetch a torch of its own.
     """

@@ -54,7 +54,7 @@ def _is_named_after(distribution: str, module: str) -> bool:
 
 
 def _link_name(link: Link) -> str:
-    return link.name or file_name(link.subdirectory or link.location.rstrip("/")).removesuffix(".git")
+    return link.name or file_name(link.subdirectory or link.location.rstrip("/")).removesuffix(".git").lower()
 
 
 class _Reader:
@@ -68,22 +68,14 @@ class _Reader:
         self._linked = {_link_name(link) for link in project.links}
 
     def has(self, module: str) -> bool:
+        """Tell whether the project lists a package that holds a module, or a fork of one, such as pillow-simd."""
         providers = self._modules.providers(module)
-        # What the table knows to hold other modules, as pytorch-lightning does, is not this one under another name.
-        unread = (
-            name
-            for name in self._listed
-            if not self._modules.knows(name)
-            and not providers[1:]
-            and not (providers and self._modules.is_gpu_code(providers[0]))
-        )
-        linked = (
-            name
-            for name in self._linked
-            if not self._modules.is_gpu_code(module.partition(".")[0]) or name.lower() == module.partition(".")[0]
-        )
-        by_name = any(_is_named_after(name, module) for name in (*unread, *linked))
-        return by_name or not self._listed.isdisjoint(providers)
+        if not self._listed.isdisjoint(providers) or module.partition(".")[0].lower() in self._linked:
+            return True
+        if providers and self._modules.is_gpu_code(providers[0]):  # torch-anything is no fork of torch.
+            return False
+        unread = [*(name for name in self._listed if not self._modules.knows(name)), *self._linked]
+        return any(_is_named_after(name, wanted) for name in unread for wanted in (module, *providers))
 
     def provide(self, module: str, importer: str) -> bool:
         """Add the package for an import, if the project lacks it. Return False if none is known."""
@@ -159,7 +151,7 @@ class _Reader:
 
 
 def _built(project: Project, code: Code, main: set[str]) -> Iterator[str]:
-    """Yield the `.cu` files that something compiles: the project's build, a setup.py of its own, or its code as it runs."""
+    """Yield the `.cu` files that something compiles: the project's build, another setup.py, or its running code."""
     if not code.files.cuda:
         return
     own = [path for path in code.files.python if path in main or not lies_in(path, VENDORED)]

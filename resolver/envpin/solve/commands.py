@@ -102,6 +102,6 @@ def install_commands(stack: Stack, problem: Problem, period: Period) -> tuple[tu
         by_uv += [f"--exclude-newer-package={name}=false" for name, day in period.later.items() if day == NOW]
         if target.python and target.python.parts >= _OLDEST_PYTHON_OF_DATED_PIP:
             by_pip = ["--uploaded-prior-to", end_of(period.day)]
-            prepare = line(["python", "-m", "pip", "install", "--upgrade", "pip>=26"]) + " && "
+            prepare = line([*["python", "-m"] * windows, "pip", "install", "--upgrade", "pip>=26"]) + " && "
     pip = prepare + command(["pip", "install"], indexes, by_pip)
     return ("pip", pip), ("uv", command(["uv", "pip", "install"], indexes + strategy, by_uv))

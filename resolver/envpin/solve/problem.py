@@ -119,7 +119,10 @@ class Problem(Candidates):
             if errors := errors_in(findings):
                 return errors[0]
         if self.context.package(build).kind == "framework":
-            return next((unknown for unknown in self.unknowns(build) if not unknown.avoided), None)
+            # A rule's doubt is a reason to choose another release, and none to refuse the one that is pinned.
+            pinned = exact_pin(self.specifiers.get(build.name, SpecifierSet()))
+            doubts = (unknown for unknown in self.unknowns(build) if not (pinned and unknown.rule))
+            return next((unknown for unknown in doubts if not unknown.avoided), None)
         return None
 
     def clash(self, first: Build, second: Build) -> Finding | None:

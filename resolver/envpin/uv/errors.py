@@ -146,7 +146,7 @@ class UvFailure:
         return textwrap.shorten(reason, 240, placeholder=" ...")
 
     def findings(self, *, relaxed: bool, added: Iterable[Requirement] = ()) -> list[Finding]:
-        """Return the failure as findings. uv tells envpin's `added` bounds as if a package or the project had set them."""
+        """Return the failure as findings. uv tells envpin's `added` bounds as if somebody else had set them."""
         if self.is_build:
             other = "leave out --no-build" if self.forbidden else "install what the output says is missing"
             fix = f"Pin a release that has a wheel for this Python, or {other}."
