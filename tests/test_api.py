@@ -88,3 +88,15 @@ def test_doctor(cli, tmp_path):
 def test_a_conflict_is_not_laid_on_the_python_that_only_the_newest_release_needs():
     answer = envpin.resolve(["torch==2.1.2", "numpy>=2"], gpu="a100")
     assert {finding.cause.value for finding in answer.findings} == {"numpy-abi"}
+
+
+def test_a_package_named_for_a_cuda_that_the_driver_lacks_is_refused_by_every_command(tmp_path):
+    (tmp_path / "requirements.txt").write_text("torch\ncudf-cu13\n")
+    machine = {"gpu": "h100", "driver": "535", "platform": "linux"}
+    answers = [
+        envpin.resolve(["torch", "cudf-cu13"], **machine),
+        envpin.check(["torch==2.5.1", "cudf-cu13"], **machine),
+        envpin.lock_project(tmp_path, **machine).resolution,
+    ]
+    for first, *_ in (answer.findings for answer in answers):
+        assert (first.severity, "driver 580" in first.message, "cudf-cu12" in first.fix) == ("error", True, True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from envpin.compat.arch import has_cuda_code, runs_only_from_ptx
@@ -66,6 +67,21 @@ def machine(context: Context) -> Iterator[Finding]:
             fix = f"Install a {last.driver} driver." if driver else "Put these GPUs in separate machines."
             # Without --driver, the GPUs may be in different machines that share one environment.
             yield Finding(Cause.DRIVER_TOO_NEW, "error" if driver else "warning", message, fix, last.source)
+
+
+def check_names(names: Iterable[str], context: Context) -> Iterator[Finding]:
+    """Yield an error for each unlisted package whose name ends in a CUDA that the driver cannot run."""
+    driver, matrix = context.target.driver, context.matrix
+    for name in names if driver and context.uses_nvidia() else ():
+        match = re.fullmatch(r"(.+-cu)(1\d)", name)
+        if not match or name in matrix.names or matrix.named_in("nvidia_libraries", name):
+            continue
+        floor = context.cuda.floor(PartialVersion.parse(match[2]), context.target.windows_driver)
+        if driver and floor and driver.below(floor.driver):
+            message = f"{name} is made for CUDA {match[2]}, which needs driver {floor.driver} or later, not {driver}"
+            runs = context.cuda.paired_cuda(driver)
+            fix = f"Use {match[1]}{runs.major} if its makers offer that, or update the driver." if runs else _UPDATE
+            yield Finding(Cause.DRIVER_TOO_OLD, "error", message, fix, floor.source, (name,))
 
 
 def _branch(driver: PartialVersion, context: Context) -> int:

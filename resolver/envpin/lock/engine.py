@@ -9,7 +9,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from envpin.compat.context import NUMPY
+from envpin.compat import driver
+from envpin.compat.context import NUMPY, Context
 from envpin.compat.install import check_project
 from envpin.index.settings import read_settings
 from envpin.index.urls import public_url
@@ -117,7 +118,7 @@ class _Locker:
         return with_platform(self.given)
 
     def lock(self, uv: Uv, out: Path, no_build: bool) -> LockResult:
-        if refusal := self._check_python() or self._check_pins():
+        if refusal := self._check_machine() or self._check_pins():
             return LockResult(refusal)
         sources, as_of = self.chooser.sources, str(self.options.as_of or "")
         sources.drop_unreachable(allowed=self.options.pypi_only)
@@ -179,9 +180,11 @@ class _Locker:
         }
         return period.with_later({**kept, **dict.fromkeys(self.upgraded, NOW)}), []
 
-    def _check_python(self) -> Resolution | None:
-        errors = tuple(check_project(self.project.requires_python, self.given))
-        return Resolution(None, self.target, errors) if errors and not self.chooser.may_relax else None
+    def _check_machine(self) -> Resolution | None:
+        errors = [] if self.chooser.may_relax else list(check_project(self.project.requires_python, self.given))
+        stated = (need.name for need in self.inputs.dependencies if not (need.inferred or need.requirement.marker))
+        errors += driver.check_names(stated, Context(self.target, self.chooser.sources.matrix))
+        return Resolution(None, self.target, tuple(errors)) if errors else None
 
     def _check_pins(self) -> Resolution | None:
         """Refuse pins that cannot run on the GPU, which is worth hearing before any host that cannot be reached."""

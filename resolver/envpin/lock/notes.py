@@ -86,6 +86,7 @@ def _refusal(refused: Refused, state: LockState, last: Resolution, may_relax: bo
     added = [limit for limit in added if limit.name not in own or limit not in plan.pins]
     errors = errors_in(last.findings) if last.stack is None and state.demanded else []
     findings = [error for error in errors if error.cause not in (Cause.NO_SUCH_BUILD, Cause.EXCLUDED)]
+    findings += state.rejected if any(bound in added for bound in state.bounds) else ()
     findings += failure.findings(relaxed=may_relax, added=added)
     if advice := build_tools.system_advice(state.request.matrix, failure.text if failure.is_build else ""):
         findings.insert(

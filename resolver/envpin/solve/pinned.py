@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envpin.compat import driver
 from envpin.compat.abi import torch_in_tag
 from envpin.compat.context import Context, needs_flag, unknown
 from envpin.compat.install import INSTALL_CAUSES
@@ -56,6 +57,7 @@ class Pinned:
             self._add(name, by_name[name], exact, by_name.keys())
         not_nvidia = (name for name in listed if not matrix.named_in("nvidia_libraries", name))
         self.notes += notes.passed_over((name for name in not_nvidia if name not in matrix.names), matrix)
+        self.notes += driver.check_names(listed, self.context)
         self.implied: set[str] = set()
         if not complete:
             self._imply()

@@ -8,7 +8,8 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envpin.compat import overlaps
+from envpin.compat import driver, overlaps
+from envpin.compat.context import Context
 from envpin.compat.judge import Judge
 from envpin.compat.verdict import for_chosen_stack
 from envpin.matrix.store import Matrix
@@ -30,6 +31,9 @@ def resolve(
 ) -> Resolution:
     """Return the best stack, or why there is none. Names that the matrix lacks are passed over."""
     request = Request(requirements, with_platform(target), matrix, options)
+    names = (name_of(requirement.name) for requirement in requirements if not requirement.marker)
+    if errors := tuple(driver.check_names(names, Context(request.target, matrix))):
+        return Resolution(None, request.target, errors, _assumed(target, request.target, None))
     answer = request.answer()
     if answer is None and options.period.limits_anything:
         from envpin.solve.period import moved_forward
