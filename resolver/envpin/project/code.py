@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ from envpin.util.files import read_text
 
 SKIPPED = {"node_modules", "site-packages", "__pycache__", "build", "dist", "wandb", "docs", "doc"}
 _MOST_ENTRIES = 100_000
-_MOST_FILES = 2_000
-_MOST_CHARACTERS = 12_000_000
+_MOST_FILES = 1_500
+_MOST_CHARACTERS = 6_000_000
 _LARGEST_FILE = 1_000_000
 VENDORED = re.compile(r"third.?party|3rd.?party|vendor(ed)?|extern(al)?s?|submodules|deps", re.IGNORECASE)
 SIDE_FOLDER = re.compile(
@@ -32,6 +33,7 @@ _NOT_CODE = re.compile(
     r'''"""[^"]*(?:"(?!"")[^"]*)*"""|\'\'\'[^']*(?:'(?!'')[^']*)*\'\'\'|"[^"\n]*"|'[^'\n]*'|#[^\n]*''',
 )
 _IMPORT = re.compile(r"(?m)^([ \t]*)(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]*(\([^()]*\)|(?:[^\n;\\]|\\\n)+)")
+_BRACKET = re.compile(r"[()]")
 _FORMER_STANDARD = frozenset(
     [
         "aifc",
@@ -153,7 +155,7 @@ class Code:
             in_package = len(folders) == 1 and f"{path.rpartition('/')[0]}/__init__.py" in self._paths
             return not folders or in_package or path in named
 
-        files = dict.fromkeys(filter(is_entry, self.files.python))
+        files = dict.fromkeys(islice(filter(is_entry, self.files.python), _MOST_FILES))
         waiting = list(files)
         for path in waiting:
             names = (found.name for found in self.imports(path) if found.is_unconditional)
@@ -183,12 +185,17 @@ class Code:
         """
         wanted, _, absent = pattern.removesuffix(")").partition("(!")
         top, literal = wanted.partition(".")[0], max(re.split(r"[.*]", wanted)[1:] or [wanted], key=len)
-        for path in self.files.python:
+        for path in self.readable():
             if literal in (text := self.text(path)) and top in text:
                 for name, end in self._references(path, top):
                     if fnmatchcase(name, wanted) and not (absent and _may_pass(absent, text, end)):
                         return True
         return False if self.is_whole else None
+
+    def readable(self) -> Iterator[str]:
+        """Yield the files that have been read, and then others until the budget is spent."""
+        yield from list(self._texts)
+        yield from takewhile(lambda _: self.is_whole, (path for path in self.files.python if path not in self._texts))
 
     def _references(self, path: str, top: str) -> Iterator[tuple[str, int]]:
         """Yield each full name under the module `top` that a file has, and where it ends."""
@@ -202,8 +209,8 @@ class Code:
 def _may_pass(keyword: str, text: str, start: int) -> bool:
     """Return False only for a call, at `start`, that surely lacks a keyword argument."""
     depth = 0
-    for place, character in enumerate(text[start : start + 1000], start):
-        depth += (character == "(") - (character == ")")
-        if depth <= 0:
-            return place == start or keyword in text[start:place] or "**" in text[start:place]
+    for bracket in _BRACKET.finditer(text, start, start + 1000) if text.startswith("(", start) else ():
+        depth += 1 if bracket[0] == "(" else -1
+        if not depth:
+            return any(sign in text[start : bracket.start()] for sign in (keyword, "**"))
     return True

@@ -29,9 +29,9 @@ def add_unlisted(project: Project, code: Code, matrix: Matrix) -> None:
     if reader.is_silent:
         reader.take_the_rest(matrix)
     project.python_hint = told.python
-    side = code.outside_imports(
-        [path for path in code.files.python if not lies_in(path, VENDORED) and file_name(path) != "setup.py"]
-    )
+    project.cuda_sources = list(_built(project, code, set(main)))
+    others = (path for path in code.readable() if not lies_in(path, VENDORED) and file_name(path) != "setup.py")
+    side = code.outside_imports([path for path in others if code.text(path)])
     wanted = {names[0] for name in side if (names := modules.providers(name)) and not reader.has(name)}
     if wanted:
         project.left_out.append(f"{_some(wanted)}: imported only by side scripts, and not listed")
@@ -39,7 +39,6 @@ def add_unlisted(project: Project, code: Code, matrix: Matrix) -> None:
         project.left_out.append(
             f"the imports {_some(unknown)}: no package that the project names is known to hold them"
         )
-    project.cuda_sources = list(_built(project, code, set(main)))
 
 
 def _some(names: set[str]) -> str:
@@ -159,6 +158,7 @@ def _built(project: Project, code: Code, main: set[str]) -> Iterator[str]:
     scripts = [path.removesuffix("setup.py") for path in setups]
     builders = [path for path in own if "cpp_extension" in code.text(path)]
     at_run_time = [path.rpartition("/")[0] for path in builders if file_name(path) != "setup.py"]
+    at_run_time += [] if code.is_whole else [""]  # A file that was not read may compile them.
     for path in code.files.cuda:
         is_near = any(not lies_in(path, VENDORED) or (folder and path.startswith(folder)) for folder in at_run_time)
         if (

@@ -1,13 +1,14 @@
 """Lock a project, with hashes, to a set that works on your GPU.
 examples:
   envpin lock --gpu rtx4090
-  envpin lock path/to/project --gpu h100 --driver 535 --as-of git --relax
+  envpin lock path/to/project --gpu h100 --driver 535 --relax
   envpin lock requirements.txt --gpu a100 --platform windows --python 3.11 --out locks/windows
   envpin lock --locked
 
 Reads requirements files, pyproject.toml, setup.cfg, setup.py and environment.yml, and never changes or runs them. A
 source package's build script is named before it runs; --no-build forbids that.
-`--as-of git` stands for the date of the project's last commit. [tool.envpin] in pyproject.toml can hold the flags.
+What the project leaves open comes from its own period; `--as-of now` gives the newest releases.
+[tool.envpin] in pyproject.toml can hold the flags.
 """
 
 from __future__ import annotations
