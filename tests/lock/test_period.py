@@ -110,10 +110,11 @@ def test_the_projects_own_lock_dates_it(world):
 
 
 def test_the_gpu_packages_move_only_as_far_as_the_card_needs_and_take_only_what_must_follow(world):
+    world.index.add(wheel("filelock", "3.13.0"), uploaded="2023-10-28")
     committed(world, "torchvision\napp\n", "2021-07-01")
     result = lock(world, gpu="h100")
     assert of(result, "torch", "torchvision", "numpy", "hub") == ["2.1.2", "0.16.2", "1.19.2", "2021"]
-    assert result.json["stack"]["as_of"] == "2021-07-01"
+    assert (result.json["stack"]["as_of"], result.versions["filelock"]) == ("2021-07-01", "3.13.0")
 
 
 def test_a_package_that_has_to_be_later_moves_to_its_first_release_that_fits(world):

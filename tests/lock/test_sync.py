@@ -32,7 +32,7 @@ def toolkit(tmp_path, monkeypatch):
 
 def test_sync_makes_the_environment_match_the_lock(world):
     world.lock("torch==2.1.2+cu118\nnumpy\nninja\n")
-    assert "Installing 3 wheels" in world.sync().err
+    assert "Installing 4 wheels" in world.sync().err
     assert world.python("import torch; print(torch.__version__)") == "2.1.2+cu118"
     assert "Installing" not in world.sync().err
     world.lock("torch==2.1.2\n", "--upgrade")

@@ -112,7 +112,10 @@ def _period(choice: Choice, stack: Stack, state: LockState, context: LockContext
             needs = (need for name in on_target.mentioned(build) for need in on_target.required(build, name))
             for need in (need for need in needs if not is_gpu_code(name_of(need.name), matrix)):
                 name = name_of(need.name)
-                days[name] = max(first_day(listing.history(name), need.specifier), days.get(name, ""))
+                # A framework states few lower bounds: torch 2.1 takes any typing-extensions, and imports a new one.
+                follows = matrix.package_of(build).kind == "framework" and name not in matrix.names
+                first = build.uploaded if follows else first_day(listing.history(name), need.specifier)
+                days[name] = max(first, days.get(name, ""))
     return period.with_later(days)
 
 

@@ -27,7 +27,9 @@ def verify(
     `own_cuda` says that CUDA code which the matrix does not know gets compiled. `chosen` tells the GPU extras.
     """
     by_name = {package.name: package for package in packages}
-    compiled = [local_extension(matrix)] if own_cuda and TORCH in by_name else []
+    owners = [name for name, package in by_name.items() if package.compiles_cuda]
+    label = " and ".join([name for name in owners if name not in matrix.names] or owners) or "the project's CUDA code"
+    compiled = [local_extension(matrix, label)] if own_cuda and TORCH in by_name else []
     pins = _pins(by_name.values(), chosen or Stack(()))
     verdict = check(pins, replace(target, cuda=None), matrix, exact=True, complete=True, extra_builds=compiled)
     judged = verdict.stack or Stack(())

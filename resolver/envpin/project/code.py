@@ -17,8 +17,8 @@ from envpin.util.files import read_text
 
 SKIPPED = {"node_modules", "site-packages", "__pycache__", "build", "dist", "wandb", "docs", "doc"}
 _MOST_ENTRIES = 100_000
-_MOST_FILES = 1_500
-_MOST_CHARACTERS = 6_000_000
+_MOST_FILES = 1_000
+_MOST_CHARACTERS = 5_000_000
 _LARGEST_FILE = 1_000_000
 VENDORED = re.compile(r"third.?party|3rd.?party|vendor(ed)?|extern(al)?s?|submodules|deps", re.IGNORECASE)
 SIDE_FOLDER = re.compile(
