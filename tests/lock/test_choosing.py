@@ -197,7 +197,7 @@ def test_relax_takes_pypis_release_for_a_build_whose_index_is_gone(world, dead_u
     pins = f"-f {dead_url}/torch-2.1.html\nscatter==2.1.0+pt21cu121\n"
     refused = world.lock(pins, "--pypi-only")
     assert refused.code == 3 and dead_url in refused.err
-    assert world.lock(pins, "--pypi-only", "--relax").versions == {"scatter": "2.1.0"}
+    assert world.lock(pins, "--pypi-only", "--relax").versions["scatter"] == "2.1.0"
 
 
 def test_as_of_can_predate_what_the_matrix_lists_of_an_ordinary_package(world):

@@ -41,7 +41,11 @@ def test_locking_again_keeps_pins_until_upgrade(world):
 
 def test_a_kept_pin_gives_way_to_a_new_target(world):
     world.lock("torch==1.12.0\nfilelock==3.0.0\n", gpu="t4")
-    assert world.lock("torch\nfilelock\n", gpu="h100").versions == {"torch": "2.5.1", "filelock": "3.0.0"}
+    assert world.lock("torch\nfilelock\n", gpu="h100").versions == {
+        "torch": "2.5.1",
+        "filelock": "3.0.0",
+        "numpy": "1.26.4",
+    }
 
 
 def test_locked_fails_only_when_stale_and_needs_no_index(world):

@@ -30,11 +30,17 @@ def date_project(
     today: str,
     commit: str = "",
     python: PartialVersion | None = None,
+    caps_count: bool = False,
 ) -> Period:
-    """Return the period of a project whose code last changed on the day `commit`, or, without one, that of its pins."""
+    """Return the period of a project whose code last changed on the day `commit`, or, without one, that of its pins.
+
+    `caps_count` takes a cap on a GPU package for a pin. It is for a caller that cannot find the package's companions.
+    """
     facts = period_facts(matrix)
     dated = [wanted for wanted in requirements if not wanted.url and name_of(wanted.name) not in facts.current]
-    sign = _by_commit(commit, dated, history, matrix) if commit else _by_pins(dated, history, matrix, facts)
+    caps = [wanted for wanted in dated if caps_count and is_capped(wanted) and _is_gpu_code(wanted.name, matrix)]
+    pins = [*filter(_is_pin, dated), *caps]
+    sign = _by_commit(commit, dated, history, matrix) if commit else _by_pins(dated, pins, history, facts)
     minor = str(python.first(2)) if python else min(facts.pythons, key=facts.pythons.__getitem__)
     if minor in facts.pythons:
         served = days_after(facts.pythons[minor], facts.python_days // 2)
@@ -54,6 +60,7 @@ def _is_gpu_code(name: str, matrix: Matrix) -> bool:
 
 
 def _is_pin(requirement: Requirement) -> bool:
+    """A cap such as `numpy<2` is none: it is as often written today as then."""
     return any(clause.operator in ("==", "===", "~=") for clause in requirement.specifier)
 
 
@@ -64,16 +71,15 @@ def _by_commit(commit: str, requirements: Sequence[Requirement], history: Histor
     return max([_Sign(commit, "the last commit to the project's code"), *signs], key=lambda sign: sign.day)
 
 
-def _by_pins(requirements: Sequence[Requirement], history: History, matrix: Matrix, facts: PeriodFacts) -> _Sign:
-    """Return the last day on which all pins were the newest releases, or else the time of the newest requirement.
-
-    A cap such as `numpy<2` is as often written today as then, so only that of a GPU package counts as a pin.
-    """
+def _by_pins(
+    requirements: Sequence[Requirement], pins: Sequence[Requirement], history: History, facts: PeriodFacts
+) -> _Sign:
+    """Return the last day on which all pins were the newest releases, or else the time of the newest requirement."""
     signs, successors = [], []
     for wanted in requirements:
         releases = history(name_of(wanted.name))
         fitting = [release for release in admitted(releases, wanted.specifier) if release.uploaded]
-        if fitting and (_is_pin(wanted) or (is_capped(wanted) and _is_gpu_code(wanted.name, matrix))):
+        if fitting and wanted in pins:
             newest = max(fitting, key=lambda release: release.version)
             signs.append(_Sign(days_after(newest.uploaded, facts.settle_days), f"the time of {wanted}"))
             if (successor := superseded(releases, newest.version)) != NOW:

@@ -23,7 +23,7 @@ def resolve_by_pins(
     def history(name: str) -> list[Release]:
         return releases_in(matrix.package_named(name))
 
-    period = dating.date_project(requirements, history, matrix, today=today, python=target.python)
+    period = dating.date_project(requirements, history, matrix, today=today, python=target.python, caps_count=True)
     options = replace(options, period=period, pythons=dating.pythons_for(period, matrix.pythons, matrix))
     answer = resolve(requirements, target, matrix, with_record(requirements, target, matrix, options))
     return replace(answer, findings=by_severity((*dating.describe(answer.period), *answer.findings)))
