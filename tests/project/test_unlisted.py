@@ -167,3 +167,10 @@ def test_a_call_is_told_by_its_full_name_and_its_keywords(tree, text, used):
 def test_past_its_budget_the_search_does_not_call_a_name_unused(tree, monkeypatch):
     monkeypatch.setattr(code, "_MOST_FILES", 1)
     assert Code(tree({"a.py": "", "b.py": "from torch import stft"})).uses("torch.stft") is None
+
+
+def test_a_librarys_modules_are_main_code_except_for_its_extras(read):
+    files = {"lib/__init__.py": "import tqdm", "lib/core.py": "import einops", "lib/to_tf.py": "import tensorflow"}
+    files["setup.py"] = "from setuptools import setup\nsetup(name='lib', extras_require={'tf': ['tensorflow']})"
+    assert read(files).added == ["einops", "tqdm"]
+    assert read({"run.py": "import lib"}).added == ["tqdm"]

@@ -20,8 +20,8 @@ class Modules:
     def knows(self, distribution: str) -> bool:
         return distribution in self._held
 
-    def is_gpu_code(self, distribution: str) -> bool:
-        return self._matrix.package_named(distribution).kind != "plain"
+    def is_framework(self, distribution: str) -> bool:
+        return self._matrix.package_named(distribution).kind == "framework"
 
     def providers(self, imported: str) -> tuple[str, ...]:
         """Return the distributions that hold a dotted name: one that is named after it, then in the file's order."""

@@ -144,18 +144,28 @@ class Code:
                 return found
         return []
 
-    def main_files(self, named: Collection[str]) -> list[str]:
-        """Return the entry points and all that they import. `named` has the scripts that the README runs."""
-        has_cog = (self.root / "cog.yaml").is_file()
+    def entry_points(self, named: Collection[str]) -> tuple[list[str], list[str]]:
+        """Return the sure entry points, and the likely ones. `named` has the scripts that the README runs.
 
-        def is_entry(path: str) -> bool:
+        Sure are the scripts at the top, and what importing or running a package there starts. Likely are the named
+        scripts and, in a library with no such scripts, the other modules directly in its packages.
+        """
+        has_cog = (self.root / "cog.yaml").is_file()
+        scripts, packages, modules = list[str](), list[str](), list[str]()
+        likely = [path for path in sorted(named) if path in self._paths]
+        for path in islice(self.files.python, 2 * _MOST_FILES):
             *folders, stem = path.removeprefix("src/").removesuffix(".py").split("/")
             if _SIDE_SCRIPT.fullmatch(stem) or lies_in(path, SIDE_FOLDER) or (has_cog and stem == "predict"):
-                return False
-            in_package = len(folders) == 1 and f"{path.rpartition('/')[0]}/__init__.py" in self._paths
-            return not folders or in_package or path in named
+                likely = [other for other in likely if other != path]
+            elif not folders:
+                scripts.append(path)
+            elif len(folders) == 1 and f"{path.rpartition('/')[0]}/__init__.py" in self._paths:
+                (packages if stem in ("__init__", "__main__") else modules).append(path)
+        return [*scripts, *packages], likely if scripts else [*likely, *modules]
 
-        files = dict.fromkeys(islice(filter(is_entry, self.files.python), _MOST_FILES))
+    def reached_from(self, entries: Collection[str]) -> list[str]:
+        """Return these files, and all of the project's that they always import."""
+        files = dict.fromkeys(entries)
         waiting = list(files)
         for path in waiting:
             names = (found.name for found in self.imports(path) if found.is_unconditional)

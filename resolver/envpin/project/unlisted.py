@@ -11,10 +11,12 @@ from packaging.utils import canonicalize_name
 from envpin.index.urls import public_url
 from envpin.matrix.modules import Modules
 from envpin.matrix.store import Matrix
+from envpin.model.requirements import name_of
 from envpin.project.code import VENDORED, Code, lies_in
 from envpin.project.instructions import Instructions, read_instructions
 from envpin.project.links import file_name
-from envpin.project.model import Dependency, Link, Project, with_specifier
+from envpin.project.model import Dependency, Link, Project, exact_version, with_specifier
+from envpin.project.package import PACKAGE_FILES
 
 _MOST_NAMED = 12
 
@@ -22,9 +24,16 @@ _MOST_NAMED = 12
 def add_unlisted(project: Project, code: Code, matrix: Matrix) -> None:
     """A name is added only if the project's own text has it, or if its wheel is known to hold the imported module."""
     told, modules = read_instructions(code.root), Modules(matrix)
-    main = code.main_files(told.scripts)
+    sure, likely = code.entry_points(told.scripts)
+    main = code.reached_from([*sure, *likely])
     reader = _Reader(project, told, modules)
-    imported = code.outside_imports(main)
+    imported = code.outside_imports(code.reached_from(sure))
+    # What a package's metadata names and does not require is in an extra, and so optional by its authors' word.
+    metadata = " ".join(project.text(path) for path in project.files if path.name.lower() in PACKAGE_FILES)
+    optional = set(map(name_of, re.findall(r"""(?m)(?:["']|^[ \t]*)([A-Za-z][\w.-]*)""", metadata)))
+    for name, path in code.outside_imports(main).items():
+        if optional.isdisjoint(modules.providers(name)):
+            imported.setdefault(name, path)
     unknown = {name.partition(".")[0] for name, path in imported.items() if not reader.provide(name, path)}
     if reader.is_silent:
         reader.take_the_rest(matrix)
@@ -71,10 +80,14 @@ class _Reader:
         providers = self._modules.providers(module)
         if not self._listed.isdisjoint(providers) or module.partition(".")[0].lower() in self._linked:
             return True
-        if providers and self._modules.is_gpu_code(providers[0]):  # torch-anything is no fork of torch.
-            return False
-        unread = [*(name for name in self._listed if not self._modules.knows(name)), *self._linked]
-        return any(_is_named_after(name, wanted) for name in unread for wanted in (module, *providers))
+        unread = (name for name in self._listed if not self._modules.knows(name))
+        return any(self._may_hold(name, module) for name in (*unread, *self._linked))
+
+    def _may_hold(self, name: str, module: str) -> bool:
+        providers = self._modules.providers(module)
+        if providers and self._modules.is_framework(providers[0]):  # torch-anything is no fork of torch.
+            return name == providers[0]
+        return any(_is_named_after(name, wanted) for wanted in (module, *providers))
 
     def provide(self, module: str, importer: str) -> bool:
         """Add the package for an import, if the project lacks it. Return False if none is known."""
@@ -127,6 +140,9 @@ class _Reader:
 
     def _add(self, need: Dependency, why: str, providers: tuple[str, ...]) -> None:
         requirement = need.requirement
+        # Beside dependency files, any range but a plain pin is most often advice for some special case.
+        if not self.is_silent and (need.name in self._told.optional or not exact_version(requirement)):
+            requirement = with_specifier(requirement, "")
         if self._allow_urls:
             self._project.indexes += [index for index in self._told.indexes if index not in self._project.indexes]
         else:  # A local tag stands for an index.
