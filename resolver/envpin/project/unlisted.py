@@ -95,14 +95,8 @@ class _Reader:
             return True
         providers, told, top = self._modules.providers(module), self._told, module.partition(".")[0]
         same = [name for name in told.packages if name in providers]
-        same += [
-            name
-            for name in told.packages
-            if not providers
-            and name not in self._own
-            and not self._modules.knows(name)
-            and _is_named_after(name, module)
-        ]
+        unread = (name for name in told.packages if name not in self._own and not self._modules.knows(name))
+        same += [name for name in unread if self._may_hold(name, module)]
         link = next((link for link in told.links if _is_named_after(_link_name(link), module)), None)
         if same:
             self._add(
