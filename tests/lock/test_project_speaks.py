@@ -143,3 +143,13 @@ def test_a_failed_build_names_the_system_package_that_it_lacks(world, small_matr
     assert refused.code == 1 and "install libvideo-dev" in refused.out
     assert "install libvideo-dev" in world.lock(None, "--no-build").out
     assert "install libvideo-dev" in world.sync().err
+
+
+def test_a_repositorys_build_does_not_see_what_another_environments_build_left(world, tmp_path):
+    script = "import numpy, os\nbuilt = os.path.exists('generated.c')\nopen('generated.c', 'w')"
+    world.write(source_tree("masks", "1.0", script=script, static=True), tmp_path / "masks")
+    world.commit(tmp_path / "masks")
+    for numpy in ("1.26.4", "2.1.0"):
+        world.lock(f"git+{(tmp_path / 'masks').as_uri()}\nnumpy=={numpy}\n")
+        assert world.sync().code == 0
+        assert world.python("from masks.built import built; print(built)") == "False"

@@ -63,7 +63,7 @@ def test_answers_come_first_and_one_image_serves_every_gpu(loop):
     assert cells[: len(answers)] == answers != cells
     assert len({cell["id"] for cell in cells}) == 6
     for flags in ((), ("--driver", "470")):
-        stack = loop.resolve("torch<2.6", *flags, gpu="t4")
+        stack = loop.resolve("torch<2.6", "--as-of", "now", *flags, gpu="t4")
         same_python = (cell for cell in answers if cell["python"] == stack["python"])
         (cell,) = (cell for cell in same_python if cell["packages"].items() >= stack["packages"].items())
         assert cell["archs"] == ["8.0", "7.5"]
@@ -114,7 +114,7 @@ def test_an_answer_that_steps_around_a_failure_gets_a_cell_of_its_own(loop):
     first = plan(loop)["cells"][0]
     loop.fail_twice(first["packages"], python=first["python"], fail={"pip-check": "x"}, when=clock.now())
     loop.record(result(first["packages"], python=first["python"], fail={"pip-check": "y"}, when=clock.now()))
-    stepped = loop.resolve("torch<2.6", "--prefer", "newest")
+    stepped = loop.resolve("torch<2.6", "--as-of", "now", "--prefer", "newest")
     assert plan(loop)["cells"][0]["packages"] == stepped["packages"] != first["packages"]
 
 

@@ -27,6 +27,7 @@ from envpin.model import Target
 from envpin.model.finding import as_error
 from envpin.util import toml_text
 from envpin.util.errors import EnvpinError, OutsideError
+from envpin.util.paths import cache_dir
 from envpin.util.variables import destinations, expand
 from envpin.uv.process import Progress, Uv, UvOutput, raise_if_outside, scratch
 
@@ -117,6 +118,9 @@ class _Installer:
         locations = self.lock.locations(map(self.credentials.package, packages))
         return any(map(holds_token, locations))
 
+    def _needs_private_cache(self, packages: Sequence[LockedPackage]) -> bool:
+        return self._has_token(packages) or holds_token(self._default_index())
+
     def _identity(self, package: LockedPackage) -> str:
         """Return a hash of what the installed files depend on: for an extension, torch and the toolchain too."""
         against = [self.lock.get(name) for name in ("torch", "numpy")] if package.needs_torch else []
@@ -160,7 +164,14 @@ class _Installer:
             "CMAKE_PREFIX_PATH": os.pathsep.join(map(str, filter(None, prefixes))),
         }
         config = {"extra-build-variables": {package.name: keyed}}
-        outcome = self._install([package], ["--no-build-isolation"], config, {**keyed, **variables})
+        flags = ["--no-build-isolation"]
+        if package.kind == "git" and not self._needs_private_cache([package]):
+            # uv builds inside its own checkout, where another environment's build leaves generated files behind.
+            flags += [
+                "--cache-dir",
+                str(cache_dir().absolute() / "builds" / f"{self._identity(package)}-{self.lock.python}"),
+            ]
+        outcome = self._install([package], flags, config, {**keyed, **variables})
         self._check(outcome, f"build {package.name}", package)
 
     def _install(
@@ -178,7 +189,7 @@ class _Installer:
             arguments.append("--require-hashes")
         elif _may_have_changed(packages[0]):
             arguments.append("--reinstall")
-        if self._has_token(packages) or holds_token(self._default_index()):
+        if self._needs_private_cache(packages):
             arguments += self.uv.private_cache
         return self.uv.run(arguments, {**self._index_config(packages), **(config or {})}, variables, self.say)
 
