@@ -50,6 +50,7 @@ def own_directories(tmp_path_factory):
         patch.setenv("ENVPIN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ENVPIN_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.delenv("ENVPIN_MATRIX", raising=False)
+        patch.setattr("envpin.util.log.SLOW_SECONDS", 3600)  # What is printed must not hang on the machine's speed.
         yield
 
 

@@ -175,6 +175,7 @@ def lock_project(
     from envpin.project.settings import project_settings
     from envpin.solve.options import make_options
     from envpin.util.guard import inside
+    from envpin.util.log import slow_step
 
     loaded, path = _matrix(matrix), Path(path)
     root, path = path if path.is_dir() else path.parent, find_project(path)
@@ -189,7 +190,8 @@ def lock_project(
         settings = {**stored_flags(directory), **settings}
     # A lock from envpin 0.1 is still fresh if the little that it was made from is unchanged.
     is_early = locked and store.holds_lock(directory) and not store.read_lock(directory).period
-    project = _read_project(path, settings, None if is_early else loaded)
+    with slow_step(progress or (lambda _: None), "Reading the project"):
+        project = _read_project(path, settings, None if is_early else loaded)
     if path.is_dir() and path != root:
         project.noticed.insert(0, f"the project lies in {path.relative_to(root).as_posix()}/")
     loaded = loaded.for_project(project.uses, settings.get("waive", ()))

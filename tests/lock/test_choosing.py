@@ -229,3 +229,10 @@ def test_an_optional_package_that_cannot_use_the_gpu_stops_only_who_asks_for_it(
 def test_relax_lowers_a_floor_that_the_pinned_torch_cannot_meet(world):
     result = world.lock("torch==2.1.2\nnumpy>=2\n", "--relax")
     assert (result.versions["torch"], result.versions["numpy"]) == ("2.1.2", "1.26.4")
+
+
+@pytest.mark.parametrize(("fitting", "nearest"), [({"1", "5", "9"}, "5"), ({"1", "3", "9"}, "3"), ({"3", "5"}, "5")])
+def test_relax_takes_the_nearest_release_in_either_direction(world, fitting, nearest):
+    for version in map(str, range(1, 10)):
+        world.index.add(wheel("server", version, [] if version in fitting else ["filelock>99"]))
+    assert world.lock("server==4\n", "--relax").versions["server"] == nearest

@@ -130,8 +130,9 @@ class _Locker:
             old = self.old.packages if self.old else ()
             commits = {(package.location, package.revision): package.commit for package in old if package.commit}
             self.inputs.fetch_repositories(uv.folder, commits, as_of or period.as_of or "")
-        state = self._first_state(listing, period)
-        tiers = self._python_tiers(state.request, replace(listing, as_of=as_of or period.as_of or ""))
+        with slow_step(self.say, "Looking for wheels of the requirements"):
+            state = self._first_state(listing, period)
+            tiers = self._python_tiers(state.request, replace(listing, as_of=as_of or period.as_of or ""))
         chooser = replace(self.chooser, python_tiers=tiers)
         resolver = UvResolver(uv, self.project, listing, self.inputs, self.say, no_build=no_build)
 

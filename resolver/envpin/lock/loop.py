@@ -18,7 +18,7 @@ from envpin.model import Stack
 from envpin.model.period import NOW, Period
 from envpin.model.requirements import name_of
 from envpin.period.history import first_day
-from envpin.util.log import debug
+from envpin.util.log import debug, slow_step
 from envpin.uv.errors import UvFailure
 
 MOST_ROUNDS = 60
@@ -42,7 +42,8 @@ def run_rounds(state: LockState, context: LockContext) -> tuple[LockState, Round
 
 def _run_round(state: LockState, context: LockContext) -> Round:
     # 1. The solver picks the GPU packages from the matrix.
-    choice = context.chooser.choose(_solver_request(state), state.indirect, state.choice and state.choice.outage)
+    with slow_step(context.say, "Choosing the GPU packages"):
+        choice = context.chooser.choose(_solver_request(state), state.indirect, state.choice and state.choice.outage)
     if choice.resolution.stack is None:
         return NoStack(choice)
     # 2. uv resolves the rest.

@@ -163,18 +163,26 @@ class UvRelaxer:
         return self.uv.compile(replace(self.request, requirements=requirements, constraints=constraints, **changes))
 
     def _nearest(self, names: Collection[str], found: UvResult) -> UvResult:
-        """Move each package to the lowest release above its old range, or else the highest below it."""
+        """Move each package to the release that fits and is fewest releases from its old range, the newer of two."""
         ranges = dict.fromkeys(names, "")
         for name in (name for name in names if name in found):
             edge = max(Version(clause.version.removesuffix(".*")) for clause in self.ranges[name]).public
             others = {other: package.version for other, package in found.items() if other != name and package.version}
             binary = [*self.request.only_binary, name] if found[name].kind == "wheel" else self.request.only_binary
-            for operator in (">=", "<=") if Version(found[name].version) >= Version(edge) else ("<=",):
-                lowest = operator == ">="
-                tried = {**ranges, name: operator + edge}
-                attempt = self._compile(tried, lowest=lowest, preferences=others, only_binary=binary)
-                if not isinstance(attempt, UvFailure):
-                    found = attempt
-                    break
+            attempts = (
+                self._compile(
+                    {**ranges, name: sign + edge}, lowest=sign == ">=", preferences=others, only_binary=binary
+                )
+                for sign in (">=", "<=")
+            )
+            fitting = [attempt for attempt in attempts if not isinstance(attempt, UvFailure) and name in attempt]
+            releases = sorted({release.version for release in self.uv.listing.history(name)})
+            distances = [_distance(releases, Version(edge), Version(attempt[name].version)) for attempt in fitting]
+            found = fitting[distances.index(min(distances))] if fitting else found
             ranges[name] = f"=={found[name].version}" if name in found else ""
         return found
+
+
+def _distance(releases: Sequence[Version], first: Version, second: Version) -> int:
+    low, high = sorted((first, second))
+    return sum(low < release < high and not release.is_prerelease for release in releases)

@@ -28,6 +28,7 @@ from envpin.util import toml_text
 from envpin.util.cache import cached
 from envpin.util.errors import InputError, OutsideError
 from envpin.util.files import read_toml
+from envpin.util.log import slow_step
 from envpin.util.redact import conceal, redact
 from envpin.util.tables import Table
 from envpin.uv import build_scripts
@@ -181,7 +182,7 @@ class UvResolver:
             archive = self.listing.source_archive(name, version)
         else:
             archive = (link.location, "") if link and link.kind == "archive" and not link.subdirectory else None
-        facts = read_sdist(self.sources, *archive) if archive else SourceFacts()
+        facts = self._read_archive(name, *archive) if archive else SourceFacts()
         if version and facts.build_needs:  # Its script would fail, or fetch a torch of its own.
             facts = facts._replace(version=version)
         elif version and not self._no_build and not self.listing.source_elsewhere(name, version):
@@ -213,7 +214,7 @@ class UvResolver:
         archives = {name: package.files[0] for name, package in packages.items() if package.kind == "source"}
         for name, file in archives.items():
             if file.url not in self._facts:
-                facts, known = read_sdist(self.sources, file.url, file.sha256), self.sources.matrix.package(name)
+                facts, known = self._read_archive(name, file.url, file.sha256), self.sources.matrix.package(name)
                 # What compiles only when it runs, like DeepSpeed, installs without torch and without a compiler.
                 when_run = known and known.compiles and all(recipe.get("at") == "run" for recipe in known.compiles)
                 self._facts[file.url] = facts._replace(build_needs=()) if when_run else facts
@@ -238,12 +239,17 @@ class UvResolver:
 
         def ask() -> dict[str, list[str]]:
             exact = [Requirement(f"{name}==={version}") for name, version in pins.items()]
-            output = self._run(replace(request, constraints=exact), graph=True)
+            with slow_step(self._say, "Finding out which packages depend on which"):
+                output = self._run(replace(request, constraints=exact), graph=True)
             raise_if_outside(output)
             return dependencies_in(output.text)
 
         asked = sorted(map(str, (*request.requirements, *request.links, *self.project.overrides)))
         return cached("graphs", (sorted(pins.items()), asked, str(request.python), self.listing.platform), ask)
+
+    def _read_archive(self, name: str, url: str, sha256: str) -> SourceFacts:
+        with slow_step(self._say, f"Reading the source of {name}"):
+            return read_sdist(self.sources, url, sha256)
 
     def _read_source(self, name: str, version: str) -> bool:
         """Give uv a release's requirements as its archive states them. Tell whether that is news."""
@@ -251,7 +257,7 @@ class UvResolver:
             return False
         found = self.listing.source_archive(name, version)
         if found:
-            self._metadata[name, version] = read_sdist(self.sources, *found).requires
+            self._metadata[name, version] = self._read_archive(name, *found).requires
         return bool(found)
 
     def _with_indexes(self, request: UvRequest, packages: UvResult) -> UvResult:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from envpin.util.redact import redact
 
 LOGGER = "envpin"
+SLOW_SECONDS = 1.0
 
 
 def debug(message: str, *values: object) -> None:
@@ -22,7 +23,7 @@ def slow_step(say: Callable[[str], None], text: str) -> Iterator[None]:
     """Say what is being done, if it takes over a second."""
     from threading import Timer
 
-    timer = Timer(1, say, [text])
+    timer = Timer(SLOW_SECONDS, say, [text])
     timer.daemon = True
     timer.start()
     try:
