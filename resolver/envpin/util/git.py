@@ -11,6 +11,8 @@ from envpin.util.process import run
 
 # An unpacked archive can bring its own .git/config, and these keys would let that name a program to run.
 _SETTINGS = ("core.fsmonitor=", "log.showSignature=false", "safe.bareRepository=explicit")
+_STALL = {"GIT_HTTP_LOW_SPEED_LIMIT": "100", "GIT_HTTP_LOW_SPEED_TIME": "120"}
+"""Bytes a second, and seconds, after which git gives up. A server that packs a large repository is long silent."""
 # A commit hook sets these for the repository that is being committed to.
 _DROPPED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
@@ -23,7 +25,7 @@ def git(
     `offline` keeps a partial clone from fetching what it lacks, from wherever and by whatever its config names.
     """
     own = {name: value for name, value in os.environ.items() if name not in _DROPPED}
-    variables = {"GIT_TERMINAL_PROMPT": "0", **own, "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
+    variables = {"GIT_TERMINAL_PROMPT": "0", **_STALL, **own, "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
     variables |= {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"} if offline else {}
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     try:
