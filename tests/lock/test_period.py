@@ -179,7 +179,7 @@ def test_an_old_release_that_its_dependent_asks_for_is_no_retreat(world):
 
 
 def test_resolve_and_its_command_keep_to_the_pins_period(world, tmp_path):
-    arguments = ["--gpu", "a100", "--pypi-only", "--python", PYTHON, "--json"]
+    arguments = ["--gpu", "a100", "--pypi-only", "--python", "3.11", "--json"]
     answer = world.cli("resolve", "torch==2.2.2", "app", *arguments).json
     assert answer["stack"]["as_of"] is not None
     subprocess.run([find_uv_bin(), "venv", "-q", "--python", PYTHON, world.venv], check=True)
