@@ -130,7 +130,13 @@ def test_a_cmake_extension_is_built_against_torch_and_named_for_what_it_is(world
     assert (result.json["stack"]["packages"]["cubes"], result.json["stack"]["compiles"]) == ("1.5", ["cubes"])
     refused = world.lock(None, "--nvcc", "10.2")
     assert refused.code == 1 and "cubes" in refused.messages
-    said = [result.out, refused.out, world.cli("lock", world.root, "--locked").out, world.sync("--python", "/no").err]
+    said = [
+        result.out,
+        result.err,
+        refused.out,
+        world.cli("lock", world.root, "--locked").out,
+        world.sync("--python", "/no").err,
+    ]
     assert "local-extension" not in "".join(said)
 
 

@@ -139,6 +139,8 @@ def _variables(nvcc: Tool, compiler: Tool) -> dict[str, str]:
     if include and include != home / "include":
         for name, folder in (("CPLUS_INCLUDE_PATH", include), ("LIBRARY_PATH", include.parent / "lib")):
             variables[name] = os.pathsep.join(filter(None, (os.environ.get(name), str(folder))))
+        # And where CMake's FindCUDA, which torch's own CMake files use, does not.
+        variables |= {name: os.environ.get(name, str(include.parent)) for name in ("CUDA_INC_PATH", "CUDA_LIB_PATH")}
     if not compiler.chosen:
         path = Path(compiler.path)
         variables.update(CXX=str(path), CC=str(path.with_name(path.name.replace("g++", "gcc"))))

@@ -51,7 +51,8 @@ def _run_round(state: LockState, context: LockContext) -> Round:
     last = state.reusable
     if last and attempt.uv_request.is_met_by(last.resolved, last.attempt.uv_request):
         return replace(last, attempt=attempt, own_cuda=state.own_cuda)
-    gpu = ", ".join([str(build) for build in attempt.stack.builds if is_gpu_code(build.name, context.matrix)][:3])
+    real = (build for build in attempt.stack.builds if build.name != LOCAL_EXTENSION)
+    gpu = ", ".join([str(build) for build in real if is_gpu_code(build.name, context.matrix)][:3])
     context.say(f"Resolving for Python {attempt.uv_request.python}" + (f" with {gpu}" if gpu else ""))
     result = context.uv.compile(attempt.uv_request, meanwhile=lambda: attempt.explained)
     if isinstance(result, UvFailure):

@@ -28,8 +28,9 @@ def verify(
     """
     by_name = {package.name: package for package in packages}
     owners = [name for name, package in by_name.items() if package.compiles_cuda]
-    label = " and ".join([name for name in owners if name not in matrix.names] or owners) or "the project's CUDA code"
-    compiled = [local_extension(matrix, label)] if own_cuda and TORCH in by_name else []
+    unlisted = " and ".join(name for name in owners if name not in matrix.names)
+    stands_in = own_cuda and TORCH in by_name and (unlisted or not owners)
+    compiled = [local_extension(matrix, unlisted or "the project's CUDA code")] if stands_in else []
     pins = _pins(by_name.values(), chosen or Stack(()))
     verdict = check(pins, replace(target, cuda=None), matrix, exact=True, complete=True, extra_builds=compiled)
     judged = verdict.stack or Stack(())
