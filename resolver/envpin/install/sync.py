@@ -155,9 +155,10 @@ class _Installer:
         keyed = {**with_library_headers(self.variables, self.venv.path), **own, "ENVPIN_BUILD": self._identity(package)}
         shown = {"TORCH_CUDA_ARCH_LIST": self.variables.get("TORCH_CUDA_ARCH_LIST", ""), **own, "MAX_JOBS": max_jobs()}
         self.say("  " + " ".join(f"{name}={value}" for name, value in shown.items() if value))
-        # CMake looks for torch under its prefixes, and for nvcc on the PATH.
+        # CMake looks for torch and CUDA's libraries under its prefixes, and for nvcc on the PATH.
         toolkit = [os.path.join(home, "bin")] if (home := self.variables.get("CUDA_HOME")) else []
         prefixes = [os.environ.get("CMAKE_PREFIX_PATH"), *self.venv.path.glob("[Ll]ib/*/site-packages/torch")]
+        prefixes.append(self.variables.get("CUDA_LIB_PATH"))
         variables = {
             "MAX_JOBS": max_jobs(),
             "PATH": os.pathsep.join([str(self.venv.scripts), *toolkit, *os.get_exec_path()]),
