@@ -188,3 +188,9 @@ def test_resolve_and_its_command_keep_to_the_pins_period(world, tmp_path):
     subprocess.run(answer["install"]["uv"], shell=True, env=variables, check=True)
     assert world.python("import hub, certifi; print(hub.__version__, certifi.__version__)") == "2024 2025"
     assert world.cli("resolve", "torch==2.2.2", "--as-of", "now", *arguments).json["stack"]["as_of"] is None
+
+
+def test_a_backport_does_not_reach_into_the_time_of_the_next_series(world):
+    for name, version, day in (("base", "2", "09-01"), ("base", "1.1", "09-02"), ("other", "2024.5", "10-01")):
+        world.index.add(wheel(name, version), uploaded=f"2024-{day}")
+    assert lock(world, "base==1.1\nother\n").versions["other"] == "2024"

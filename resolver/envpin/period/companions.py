@@ -14,7 +14,7 @@ from packaging.version import Version
 from envpin.matrix.periods import PeriodFacts, period_facts
 from envpin.matrix.store import Matrix
 from envpin.model.period import Period, days_after
-from envpin.period.history import History, admitted, superseded
+from envpin.period.history import History, Release, admitted, superseded, time_of
 
 
 class Resolved(NamedTuple):
@@ -54,7 +54,8 @@ class ResolvedSet:
         return self.matrix.package_named(name).kind
 
     def _time(self, name: str) -> str:
-        return days_after(self.packages[name].uploaded, self._facts.settle_days)
+        releases = self.history(name) if self._kind(name) == "framework" else ()  # The others' would be downloads.
+        return time_of(Release(*self.packages[name]), releases, self._facts.settle_days)
 
     @cached_property
     def anchors(self) -> list[str]:

@@ -12,7 +12,7 @@ from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion
 from envpin.model.period import NOW, Period, days_after
 from envpin.model.requirements import is_capped, name_of
-from envpin.period.history import History, admitted, first_day, superseded
+from envpin.period.history import History, admitted, first_day, superseded, time_of
 
 
 class _Sign(NamedTuple):
@@ -81,7 +81,7 @@ def _by_pins(
         fitting = [release for release in admitted(releases, wanted.specifier) if release.uploaded]
         if fitting and wanted in pins:
             newest = max(fitting, key=lambda release: release.version)
-            signs.append(_Sign(days_after(newest.uploaded, facts.settle_days), f"the time of {wanted}"))
+            signs.append(_Sign(time_of(newest, releases, facts.settle_days), f"the time of {wanted}"))
             if (successor := superseded(releases, newest.version)) != NOW:
                 successors.append(_Sign(days_after(successor, -1), f"the last day of {wanted} as the newest"))
         elif fitting and not fitting[0].version.is_prerelease:

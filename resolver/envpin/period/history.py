@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envpin.matrix.package import Package
-from envpin.model.period import NOW
+from envpin.model.period import NOW, days_after
 from envpin.model.spans import within
 
 
@@ -54,3 +54,9 @@ def superseded(releases: Sequence[Release], version: Version, python: str = "") 
     later = [release for release in admitted(releases, SpecifierSet()) if release.version > Version(version.public)]
     days = (release.wheels.get(python) if python else release.uploaded for release in later)
     return min(filter(None, days), default=NOW)
+
+
+def time_of(release: Release, releases: Sequence[Release], settle_days: int) -> str:
+    """Return a release's time. A fix for a series that already had a successor gets no days to settle in."""
+    is_backport = superseded(releases, release.version) <= release.uploaded
+    return days_after(release.uploaded, 0 if is_backport else settle_days)
