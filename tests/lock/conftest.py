@@ -12,6 +12,7 @@ import pytest
 import tomlkit
 
 from envpin.lockfile.store import read_lock
+from envpin.util.paths import cache_dir
 from lock.fake_index import Server, wheel
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -136,6 +137,8 @@ class World:
 def world(cli, small_matrix, tmp_path, monkeypatch):
     server = Server()
     _stock(server)
+    for area in (*cache_dir().glob("listings*"), cache_dir() / "graphs"):  # An earlier test may have had this port.
+        shutil.rmtree(area, ignore_errors=True)
     for name in list(os.environ):
         if name.upper().startswith(("PIP_", "UV_", "CUDA_", "TORCH_", "MAX_JOBS")) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)

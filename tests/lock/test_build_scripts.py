@@ -1,5 +1,6 @@
 """`lock` reads a source package, or names its build script before that runs."""
 
+import importlib
 import os
 import signal
 import subprocess
@@ -22,6 +23,7 @@ def events(tmp_path, monkeypatch):
     """A file that gets what envpin says and each run of a script, in their order."""
     path = tmp_path / "events"
     path.touch()
+    importlib.import_module("envpin.cli.commands.sync")  # Imported later, it would keep the replacement for good.
     monkeypatch.setattr(locking, "progress", lambda text: path.write_text(f"{path.read_text()}{text}\n"))
     return path
 
