@@ -75,7 +75,13 @@ def dll(*, needed=(), fatbin=b""):
 
 def wheel(filename, members=None, requires=(), python=">=3.8", method=zipfile.ZIP_DEFLATED):
     name, version = filename.split("-")[:2]
-    lines = [f"Name: {name}", f"Requires-Python: {python}", *(f"Requires-Dist: {line}" for line in requires)]
+    lines = [
+        "Metadata-Version: 2.1",
+        f"Name: {name}",
+        f"Version: {version}",
+        f"Requires-Python: {python}",
+        *(f"Requires-Dist: {line}" for line in requires),
+    ]
     metadata = {f"{name}-{version}.dist-info/METADATA": "\n".join(lines) + "\n\nRequires-Dist: prose\n"}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", method) as archive:
@@ -127,6 +133,9 @@ class Index(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def do_HEAD(self):
+        self.reply(200, b"", {})  # Without Accept-Ranges, an installer downloads the whole file.
 
     def do_GET(self):
         index = self.server

@@ -27,8 +27,8 @@ _HEAD = """format = 1
 """
 _CODE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:[A-Za-z]\w*/)*\w+)(?:\.[\w-]+)?\.(?:py|so|pyd)")
 _STRAY = re.compile(
-    r"backports|bin|py|.*__mypyc|tests?|testing|docs?|examples?|samples|demos?|scripts?|tools|utils?|bench(marks?)?|src|lib|build|setup|conftest|"
-    r"third_party|data|models?|configs?|common|core|app|main|cli|train|eval|experiments?|tutorials?|notebooks|version"
+    r"backports|bin|py|.*__mypyc|tests?|testing|docs?|examples?|samples|demos?|scripts?|tools|utils?|bench(marks?)?|src|lib|build|conftest|"
+    r"(ez_)?setup|third_party|data|models?|configs?|common|core|app|main|cli|train|eval|experiments?|tutorials?|notebooks|version"
 )
 
 

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import translate
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, NamedTuple, TypeVar, cast
 
 from packaging.metadata import parse_email
@@ -91,8 +91,17 @@ class Archive:
 
     def texts(self, globs: Sequence[str]) -> dict[str, str]:
         """Return small members by name. An sdist's names lose their top directory."""
-        read = self._wheel_texts if self.file.wheel else self._sdist_texts
-        return self.remember(["texts", globs], lambda: read(globs)) if globs else {}
+
+        def look() -> dict[str, str]:
+            return {name: read() for name, read in self.readers(globs).items()}
+
+        return self.remember(["texts", globs], look) if globs else {}
+
+    def readers(self, globs: Sequence[str]) -> dict[str, Callable[[], str]]:
+        """As `texts`, uncached, and with each of a wheel's members fetched only when it is called for."""
+        if self.file.wheel:
+            return {name: partial(self._text, name) for name in filter(matcher(globs), self._zip.namelist())}
+        return {name: partial(str, text) for name, text in self._sdist_texts(globs).items()}
 
     def metadata(self) -> CoreMetadata:
         """Return its own metadata. A package that it vendors may bring more."""
@@ -181,9 +190,6 @@ class Archive:
         if self._zip.getinfo(member).file_size > _MAX_TEXT:
             raise CorruptError(f"{member} is too large for a text file")
         return b"".join(self._pieces(member)).decode(errors="replace")
-
-    def _wheel_texts(self, globs: Sequence[str]) -> dict[str, str]:
-        return {name: self._text(name) for name in filter(matcher(globs), self._zip.namelist())}
 
     def _sdist_texts(self, globs: Sequence[str]) -> dict[str, str]:
         remote, wanted = self._open(), matcher(globs)

@@ -74,6 +74,7 @@ class Package:
         self.jit: str = keys.get("jit", "")
         self.imports = words(keys.get("imports"))
         self.requires = words(keys.get("requires"))
+        self.needs_no_newer = words(keys.get("needs_no_newer"))
         self.companions = words(keys.get("companions"))
         self.gpu_extras = words(keys.get("gpu_extras"))
         self.extras_fail: str = keys.get("extras_fail", "")
@@ -132,7 +133,9 @@ class Package:
         """The packages that some release can bring into a stack."""
         pulled = (rule.peer for rule in self.rules if rule.pull)
         stated = (*self.requires, *self.companions, *(text for fact in self.facts for text in fact.get("requires", ())))
-        return frozenset((*self._releases.mentions, *map(name_of, stated), *pulled, self.follows)) - {"", self.name}
+        return frozenset(
+            (*self._releases.mentions, *self.needs_no_newer, *map(name_of, stated), *pulled, self.follows)
+        ) - {"", self.name}
 
     @cached_property
     def bounded(self) -> frozenset[str]:
@@ -162,7 +165,8 @@ class Package:
         """A build's requirements, and those that its metadata omits, by name."""
         if build not in self._requirements:
             by_name = self._requirements[build] = {}
-            for text in (*build.requires, *self.requires):
+            capped = (f"{name}<={build.version.public}" for name in self.needs_no_newer)
+            for text in (*build.requires, *self.requires, *capped):
                 by_name.setdefault(name_of(text), []).append(text)
         return self._requirements[build]
 

@@ -188,7 +188,7 @@ _PREBUILT = Schema(
 _HEAD = {"format": _NUMBER, "package": _TEXT, "note": _TEXT, "sources": _values(_NAMES)}
 _DRIVERS = {**_SOURCED, "cuda": _DOTTED, "linux": _DOTTED, "windows": _DOTTED}
 _LIMITS = dict.fromkeys(("gcc", "gcc_min", "clang", "msvc", "cxx"), _NUMBER)
-_NAME_LISTS = ("imports", "companions", "gpu_extras", "served_by", "vendors", "system_packages")
+_NAME_LISTS = ("imports", "needs_no_newer", "companions", "gpu_extras", "served_by", "vendors", "system_packages")
 _BISECTION = Schema(
     {"when": _TIME, "run": _like("[0-9a-f]+", "a run's id"), "failed": _words(parse_version)}, "when run"
 )
@@ -355,6 +355,25 @@ _PROBES = Schema(
     }
 )
 _PROBED_PACKAGES = Schema({"*": _PROBES}, relations=_package_names)
+_NAMED_LIBRARIES = Schema({"*": _NUMBER}, relations=_package_names)
+
+_WHEEL = Schema(
+    {
+        "package": _NAMES,
+        "version": _text(parse_version),
+        "platform": _BUILD_PLATFORM,
+        "files": _like(r"[\w./ -]+", "a list of paths"),
+    },
+    "package version platform files",
+)
+
+# names/
+
+
+def _read_release(text: object) -> None:
+    _like(r"\S+ (-|\d{4}-\d\d-\d\d)( 3\.\d+)*", "a version, its day and its Pythons")(text)
+    parse_version(str(text).split()[0])
+
 
 # signatures/
 
@@ -387,7 +406,8 @@ def _repeated_signatures(document: Row) -> Iterator[str]:
 _SIGNATURE = Schema(
     {
         **_SOURCED,
-        **dict.fromkeys(("id", "frame", "installed", "cleared", "unless", "message", "fix"), _TEXT),
+        **dict.fromkeys(("id", "frame", "installed", "cleared", "unless", "message", "fix", "fix_on_windows"), _TEXT),
+        "pins": _each(_words(parse_stored)),
         **dict.fromkeys(("phrases", "with", "without"), _each(_text(_phrase))),
         "role": _one_of("cause", "symptom", "warning", "wrapper", "harmless", "hint"),
         "cause": lambda value: value == "" or _CAUSE(value),
@@ -509,6 +529,7 @@ SCHEMAS: Mapping[str, Schema] = {
     "overlaps.toml": Schema({**_HEAD, "family": [_FAMILY]}, extensible=True),
     "build-tools.toml": Schema({**_HEAD, "cap": [_CAP], "pkg_resources": _PKG_RESOURCES}, extensible=True),
     "modules.toml": Schema({**_HEAD, "modules": Schema({"*": _NAMES}, relations=_package_names)}),
+    "libraries.toml": Schema({**_HEAD, "wheel": [_WHEEL]}),
     "undeclared.toml": Schema({**_HEAD, "need": [_NEED]}),
     "periods.toml": Schema(
         {
@@ -520,7 +541,26 @@ SCHEMAS: Mapping[str, Schema] = {
         }
     ),
     "images.toml": Schema({**_HEAD, **_IMAGE_TABLES}, extensible=True),
-    "harvest.toml": Schema({**_HEAD, "generic": _PROBES, "modules": _values(_NAMES), "package": _PROBED_PACKAGES}),
+    "harvest.toml": Schema(
+        {
+            **_HEAD,
+            "generic": _PROBES,
+            "modules": _values(_NAMES),
+            "names": _NAMED_LIBRARIES,
+            "libraries": _NAMES,
+            "internal_modules": _NAMES,
+            "package": _PROBED_PACKAGES,
+        }
+    ),
+    "names": Schema(
+        {
+            **_HEAD,
+            "packages": _NAMES,
+            "releases": _each(_read_release),
+            **dict.fromkeys(("modules", "members", "uses", "requires"), _TEXT),
+        },
+        "packages releases",
+    ),
     "cells.toml": Schema(
         {
             "format": _NUMBER,

@@ -120,19 +120,19 @@ class Matrix:
         if relative not in self._documents:
             paths = [layer / relative for layer in self.layers]
             kind = relative.partition("/")[0]
-            self._documents[relative] = [self._document(path, kind) for path in paths if path.is_file()]
+            self._documents[relative] = [self.document(path, kind) for path in paths if path.is_file()]
         return self._documents[relative]
 
     def documents_in(self, directory: str) -> dict[Path, dict[str, Any]]:
         """The files of a directory, layer by layer."""
-        return {path: self._document(path, directory) for path in self.files(directory)}
+        return {path: self.document(path, directory) for path in self.files(directory)}
 
     def bundled_documents(self, relative: str) -> list[dict[str, Any]]:
         """A file as envpin ships it, for the facts that a base matrix from an earlier release lacks."""
         return Matrix([bundled("matrix")]).documents(relative)
 
     @staticmethod
-    def _document(path: Path, kind: str) -> dict[str, Any]:
+    def document(path: Path, kind: str) -> dict[str, Any]:
         return cached_from_files([path], "document", lambda: read_document(path, kind))
 
     @cached_property
@@ -165,7 +165,7 @@ class Matrix:
         if name not in self._packages:
             files = self._package_files.get(name, {})
             paths = {(layer, directory): layer / directory / file for (layer, directory), file in files.items()}
-            rules = [self._document(path, kind) for (_, kind), path in paths.items() if kind in ("rules", "learned")]
+            rules = [self.document(path, kind) for (_, kind), path in paths.items() if kind in ("rules", "learned")]
             self._packages[name] = Package(
                 name, rules, lambda: self._releases(paths), self._words("nvidia_libraries"), self.usage
             )

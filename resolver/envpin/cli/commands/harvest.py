@@ -7,6 +7,7 @@ examples:
   envpin harvest                       every package in harvest.toml
   envpin harvest torch torchvision
   envpin harvest --modules einops      which modules it holds, so that `lock` can add it for an import
+  envpin harvest --names moviepy       which releases have each name, so that `diagnose` can give a pin
   envpin harvest our-kernels --index https://wheels.example.com/simple --matrix our-matrix
 """
 
@@ -18,7 +19,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from envpin.cli import output
+from envpin.harvest.libraries import harvest_libraries
 from envpin.harvest.modules import harvest_modules
+from envpin.harvest.names import harvest_names
 from envpin.harvest.run import Harvest, HarvestOptions, PackageOutcome, harvest_layers
 from envpin.index.http import Client
 from envpin.index.model import Index
@@ -40,15 +43,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--refresh", action="store_true", help="make every row again, not only new ones")
     parser.add_argument("--prune", action="store_true", help="drop rows of releases that the index no longer lists")
     parser.add_argument("--no-links", action="store_true", help="leave `links` unknown, which spares reading torch")
-    parser.add_argument("--modules", action="store_true", help="read only which modules each package holds")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--modules", action="store_true", help="read only which modules each package holds")
+    only.add_argument("--names", action="store_true", dest="history", help="read only which releases have each name")
+    only.add_argument("--libraries", action="store_true", help="read only which shared libraries NVIDIA's wheels hold")
     parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     if not 1 <= args.jobs <= _MAX_JOBS or (args.timeout is not None and not 0 < args.timeout <= 3600):
         raise InputError("--jobs or --timeout is out of range", f"Use 1 to {_MAX_JOBS} jobs, and up to 3600 seconds.")
-    if args.modules:
-        return _modules(args)
+    if only := _modules if args.modules else _names if args.history else _libraries if args.libraries else None:
+        return only(args)
     options = HarvestOptions(args.jobs, args.timeout, args.refresh, args.prune, links=not args.no_links)
     harvest = Harvest(harvest_layers(args.matrix), args.names, args.index, options)
     outcomes = []
@@ -63,12 +69,42 @@ def run(args: argparse.Namespace) -> int:
     return _conclude(outcomes, f"{public_url(harvest.index.url)}/", named=bool(args.names))
 
 
-def _modules(args: argparse.Namespace) -> int:
-    settings, layers = read_settings(), harvest_layers(args.matrix)
+def _reader(args: argparse.Namespace) -> tuple[list[str], Client, Index]:
+    """Return the packages to read, and where to read them."""
+    settings = read_settings()
     index = Index(args.index) if args.index else settings.default_index
     settings.timeout = args.timeout or settings.timeout
-    client = Client(settings, [index], attempts=5, max_wait=60)
-    found = harvest_modules(layers, [parse_requirement(name).name for name in args.names], client, index, args.jobs)
+    names = [parse_requirement(name).name for name in args.names]
+    return names, Client(settings, [index], attempts=5, max_wait=60), index
+
+
+def _names(args: argparse.Namespace) -> int:
+    layers, read = harvest_layers(args.matrix), {}
+    for name, count in harvest_names(layers, *_reader(args), refresh=args.refresh):
+        read[name] = count
+        if not args.json:
+            output.say(f"{name}: {f'{count} releases read' if count else 'unchanged'}")
+            sys.stdout.flush()
+    if args.json:
+        output.print_json({"matrix": str(layers[-1]), "read": read})
+    return 0
+
+
+def _libraries(args: argparse.Namespace) -> int:
+    if args.names:
+        raise InputError("--libraries takes no names", "List the wheels under `libraries` in harvest.toml.")
+    layers = harvest_layers(args.matrix)
+    rows = harvest_libraries(layers, *_reader(args)[1:])
+    if args.json:
+        output.print_json({"matrix": str(layers[-1]), "wheels": rows})
+    else:
+        output.say(f"{len(rows)} wheels read")
+    return 0
+
+
+def _modules(args: argparse.Namespace) -> int:
+    layers = harvest_layers(args.matrix)
+    found = harvest_modules(layers, *_reader(args), args.jobs)
     if args.json:
         output.print_json({"matrix": str(layers[-1]), "modules": {name: text.split() for name, text in found.items()}})
     for name, text in () if args.json else found.items():

@@ -1,0 +1,1 @@
+"""Which releases of a package have a name. It is read from their files, and none of their code is run."""
