@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypedDict
 
@@ -251,6 +252,8 @@ def diagnose_log(
     *,
     file: StrPath | IO[bytes] | None = None,
     package: Requirements = (),
+    venv: StrPath | None = None,
+    online: bool = False,
     target: Target | StrPath | None = None,
     matrix: Overlays = None,
     **flags: Unpack[TargetFlags],
@@ -263,15 +266,20 @@ def diagnose_log(
         raise InputError("diagnose_log takes either a text or a file", "Give one of the two.")
     loaded = _matrix(matrix)
     pins, stated = _parsed(package), stated_target(loaded, target, flags)
+    explain = partial(diagnose, matrix=loaded, target=stated, pins=pins, online=online)
+    if venv is not None:
+        from envpin.host.environment import find_environment
+
+        explain = partial(explain, venv=find_environment(Path(venv)))
     if not isinstance(file, (str, os.PathLike)):
         stream = file or io.BytesIO((text or "").encode(errors="replace"))
-        return diagnose(read_stream(stream, "the input"), loaded, stated, pins)
+        return explain(read_stream(stream, "the input"))
     try:
         stream = open(file, "rb")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}", "Give a file, or - to read standard input.") from None
     with stream:
-        return diagnose(read_stream(stream, str(file)), loaded, stated, pins)
+        return explain(read_stream(stream, str(file)))
 
 
 def doctor(

@@ -13,18 +13,6 @@ LAUNCHER = "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n
 SHAPES = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x3 and 5x2)\n"
 
 
-@pytest.fixture
-def explain(cli, tmp_path):
-    def run(text, *flags):
-        (tmp_path / "log").write_text(text, encoding="utf-8")
-        result = cli("diagnose", tmp_path / "log", "--json", *flags)
-        assert result.code == 0, result.err
-        result.json["said"] = " ".join(f"{it['message']} {it['fix']}" for it in result.json["findings"])
-        return result.json
-
-    return run
-
-
 def test_a_triton_pointer_error_is_not_the_versions(explain):
     answer = explain(
         'File "/opt/conda/lib/python3.10/site-packages/triton/runtime/jit.py", line 550, in run\n'

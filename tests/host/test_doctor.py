@@ -51,7 +51,7 @@ def test_a_repair_beyond_the_small_sets_still_spares_what_it_can(venv, doctor, m
     venv.add_torch()
     venv.add("torchvision", "0.17.2")
     venv.add("numpy", "2.0.0")
-    monkeypatch.setattr("envpin.host.repair._MAX_SMALL_SETS", 0)
+    monkeypatch.setattr("envpin.solve.repair._MAX_SMALL_SETS", 0)
     assert doctor(*A100)["repair"].endswith("install torchvision==0.16.2 numpy==1.26.4")
 
 

@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from packaging.requirements import Requirement
 
 from envpin.compat.compiling import differs_from, is_ahead_of_driver
-from envpin.compat.context import TORCH
+from envpin.compat.context import TORCH, Context
 from envpin.compat.stand_ins import local_extension
+from envpin.diagnose.advice import fix_of
 from envpin.diagnose.decide import Decision, Match, StackFacts, decide, find_matches
-from envpin.diagnose.pasted import PastedEnvironment, read_environment
+from envpin.diagnose.installation import read_installation
+from envpin.diagnose.missing import missing_names
+from envpin.diagnose.pasted import PastedEnvironment
+from envpin.diagnose.prescribe import Prescriber, Prescription
 from envpin.diagnose.scan import Scan, scan
 from envpin.diagnose.signatures import CODE_FAULTS, OUTSIDE_FAULTS, load_signatures
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Target, Verdict
 from envpin.model.finding import by_severity, errors_in
+from envpin.model.requirements import name_of
 from envpin.model.tags import cuda_of_variant
+from envpin.names.table import Libraries
 from envpin.solve.check import check
 from envpin.solve.pinned import Unversioned
+
+if TYPE_CHECKING:
+    from envpin.host.environment import Environment
+    from envpin.names.online import OnlineLibraries
 
 _BUILDS_AN_EXTENSION = re.compile(
     r"Error building extension|Error compiling objects for extension|DTORCH_EXTENSION_NAME|ninja: build stopped"
@@ -39,6 +49,9 @@ class Diagnosis:
     """The line that decided, or the one that came nearest."""
     findings: tuple[Finding, ...]
     environment: PastedEnvironment
+    pins: tuple[str, ...] = ()
+    """The requirements of the preferred fix."""
+    command: str | None = None
 
     @property
     def verdict(self) -> Literal["broken", "not-environment", "unknown"]:
@@ -55,31 +68,91 @@ class Diagnosis:
             "line": self.line,
             "findings": [finding.to_json() for finding in self.findings],
             "environment": self.environment.to_json(),
+            "pins": list(self.pins),
+            "command": self.command,
         }
 
 
 def diagnose(
-    pieces: Iterable[str], matrix: Matrix, target: Target = _ANY_MACHINE, pins: Sequence[Requirement] = ()
+    pieces: Iterable[str],
+    matrix: Matrix,
+    target: Target = _ANY_MACHINE,
+    pins: Sequence[Requirement] = (),
+    *,
+    venv: Environment | None = None,
+    online: bool = False,
 ) -> Diagnosis:
-    """Explain the log that `pieces` make up. `target` and `pins` override what it shows of the environment."""
-    signatures = load_signatures(matrix)
+    """Explain the log that `pieces` make up. `venv`, and then `target` and `pins`, override what it shows."""
+    signatures, libraries = load_signatures(matrix), Libraries(matrix)
     found = scan(pieces, signatures)
-    environment = read_environment(found.excerpt, target, pins, matrix)
+    environment, installation = read_installation(found.excerpt, target, pins, venv, libraries, matrix)
     verdict = _judge(environment, found.excerpt, matrix)
     judged = StackFacts(
         errors=tuple(errors_in(verdict.findings)),
         cleared=_cleared(verdict),
-        platform=environment.target.platform,
+        platform=environment.target.platform or next((gpu.platform for gpu in environment.target.gpus), None),
         installed=frozenset(environment.pins),
         oldest_gpu=min((gpu.sm for gpu in environment.target.gpus if gpu.sm), default=None),
         observed=_observed(environment, matrix),
     )
     matches = find_matches(found, signatures, judged)
     decision = decide(matches, judged, found.unrecognised)
-    findings = [*_main_findings(decision, found), *_other_findings(decision, matches, verdict)]
+    context = Context(environment.target, matrix)
+
+    def prescribe(index: OnlineLibraries | None) -> Prescription:
+        return Prescriber(found, verdict, installation, libraries, context, index).prescribe(decision, matches)
+
+    def advise(match: Match) -> str:
+        return fix_of(match.signature, match.occurrence, environment, libraries, matrix)
+
+    prescription, notes = _online_first(prescribe, matrix) if online else (prescribe(None), [])
     nearest = decision.match.occurrence if decision.match else found.unrecognised
+    line, main = nearest.line if nearest else None, list(_main_findings(decision, found, advise))
+    if prescription.explained:
+        drift, line = prescription.explained
+        judged_too = decision.judged if decision.cause == drift.cause else None
+        decision = Decision(drift.cause.value, judged=judged_too, certain=bool(drift.moves))
+        message = f"{'' if drift.moves else 'Most likely: '}{drift.message} The log says: {line}"
+        source = f"the files of {drift.library}'s releases" if drift.library else ""
+        main = [
+            Finding(drift.cause, "error", message, drift.advice, source, drift.packages),
+            *filter(None, [judged_too]),
+        ]
+    fix = _with_pins(main[0].fix, prescription)
+    if not decision.cause and not online and missing_names(found.excerpt):
+        fix = f"If a library dropped that name, `envpin diagnose --online` finds the release. {fix}"
+    if not environment.target.gpus and any(name_of(pin) == TORCH for pin in prescription.remedy.pins):
+        fix += " The text does not show the GPU: give --gpu and --driver to have this torch checked against them."
+    main[0] = main[0]._replace(fix=fix)
+    findings = by_severity([*main, *_other_findings(decision, matches, verdict, advise), *notes])
     certain = decision.certain and decision.cause is not None
-    return Diagnosis(decision.cause, certain, nearest.line if nearest else None, by_severity(findings), environment)
+    return Diagnosis(decision.cause, certain, line, findings, environment, *prescription.remedy)
+
+
+def _online_first(
+    prescribe: Callable[[OnlineLibraries | None], Prescription], matrix: Matrix
+) -> tuple[Prescription, list[Finding]]:
+    from envpin.index.faults import FetchError
+    from envpin.names.online import OnlineLibraries
+
+    try:
+        return prescribe(OnlineLibraries(matrix.pythons)), []
+    except (FetchError, EOFError) as error:
+        message = f"the index could not be read ({error}), so this answer comes from envpin's own tables alone"
+        return prescribe(None), [
+            Finding(Cause.NETWORK, "warning", message, "Check the network and the index's settings.")
+        ]
+
+
+def _with_pins(fix: str, prescription: Prescription) -> str:
+    """Return a fix that starts with the pins, and with the ways out that were passed over."""
+    pins, sentences = prescription.remedy.pins, []
+    if pins and not (prescription.explained and prescription.explained.drift.is_damaged):
+        sentences += [f"Install {' '.join(pins)}.", *(f"Another way out is {other}." for other in prescription.others)]
+    sentences += [f"No stack with {way} runs on this GPU and Python." for way in prescription.refused]
+    if prescription.refused and not pins and not fix:
+        sentences.append("Change the calling code, or use a newer release of it.")
+    return " ".join([*sentences, fix]).strip()
 
 
 def _judge(environment: PastedEnvironment, text: str, matrix: Matrix) -> Verdict:
@@ -88,7 +161,15 @@ def _judge(environment: PastedEnvironment, text: str, matrix: Matrix) -> Verdict
     if TORCH in pins and "+" in str(pins[TORCH].specifier):
         target = replace(target, cuda=None)
     stated = [pin if pin.specifier else Unversioned(str(pin)) for pin in pins.values()]
-    return check(stated, target, matrix, extra_builds=[local_extension(matrix, "the extension")] if compiles else [])
+    verdict = check(stated, target, matrix, extra_builds=[local_extension(matrix, "the extension")] if compiles else [])
+    # With no version, torch need not be PyPI's. Nor need a Jetson's, whose maker gives it no tag.
+    span = str(pins[TORCH].specifier) if TORCH in pins else ""
+    if span and ("+" in span or not any(gpu.integrated for gpu in target.gpus)):
+        return verdict
+    findings = (
+        found for found in verdict.findings if (found.cause, found.packages[:1]) != (Cause.CPU_ONLY_BUILD, (TORCH,))
+    )
+    return replace(verdict, findings=tuple(findings))
 
 
 def _observed(environment: PastedEnvironment, matrix: Matrix) -> frozenset[str]:
@@ -112,7 +193,7 @@ def _cleared(verdict: Verdict) -> frozenset[str]:
     return frozenset(build.name for build in builds if build.confirmed and build.name not in concerned)
 
 
-def _main_findings(decision: Decision, found: Scan) -> Iterator[Finding]:
+def _main_findings(decision: Decision, found: Scan, advise: Callable[[Match], str]) -> Iterator[Finding]:
     match = decision.match
     if match and decision.judged and match.role in ("symptom", "wrapper", "hint"):
         # The judge names the package at fault, which a symptom cannot.
@@ -123,7 +204,7 @@ def _main_findings(decision: Decision, found: Scan) -> Iterator[Finding]:
         prefix = "" if decision.certain else "Most likely: "
         message = f"{prefix}{signature.message} The log says: {match.occurrence.line}"
         cause = Cause(decision.cause) if decision.cause else Cause.NOT_JUDGED
-        yield Finding(cause, "error" if decision.cause else "warning", message, signature.fix, signature.source)
+        yield Finding(cause, "error" if decision.cause else "warning", message, advise(match), signature.source)
     if decision.judged:
         yield decision.judged
     elif not match:
@@ -132,7 +213,9 @@ def _main_findings(decision: Decision, found: Scan) -> Iterator[Finding]:
         yield Finding(Cause.NOT_JUDGED, "warning", what or "the text holds no error that envpin knows", fix)
 
 
-def _other_findings(decision: Decision, matches: Sequence[Match], verdict: Verdict) -> Iterator[Finding]:
+def _other_findings(
+    decision: Decision, matches: Sequence[Match], verdict: Verdict, advise: Callable[[Match], str]
+) -> Iterator[Finding]:
     """Yield what else the log and the versions show: as errors only if the environment is to blame anyway."""
     blamed = decision.cause is not None and decision.cause not in CODE_FAULTS | OUTSIDE_FAULTS
     for finding in (finding for finding in verdict.findings if finding is not decision.judged):
@@ -141,12 +224,13 @@ def _other_findings(decision: Decision, matches: Sequence[Match], verdict: Verdi
         elif finding.severity != "note" and finding.cause is not Cause.NOT_JUDGED:
             yield finding
     told = {decision.cause}
-    for signature, occurrence, role in matches:
+    for match in matches:
+        signature, occurrence, role = match
         if role in ("cause", "warning", "harmless") and signature.cause not in told:
             told.add(signature.cause)
             message = f"{signature.message} The log also says: {occurrence.line}"
             severity: Literal["note", "warning"] = "note" if role == "harmless" else "warning"
-            yield Finding(Cause(signature.cause), severity, message, signature.fix, signature.source)
+            yield Finding(Cause(signature.cause), severity, message, advise(match), signature.source)
 
 
 def name_cause(text: str, matrix: Matrix) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
@@ -121,8 +121,11 @@ class PastedEnvironment(NamedTuple):
         return {**self.target.to_json(), "packages": versions}
 
 
-def read_environment(text: str, stated: Target, pins: Sequence[Requirement], matrix: Matrix) -> PastedEnvironment:
-    versions, variant = _read_packages(text, matrix), _read_torch_variant(text)
+def read_environment(
+    text: str, stated: Target, pins: Sequence[Requirement], matrix: Matrix, further: Collection[str] = ()
+) -> PastedEnvironment:
+    """Read the machine, and the versions of the matrix's packages and of `further` ones."""
+    versions, variant = _read_packages(text, {*matrix.names, *further}), _read_torch_variant(text)
     torch = versions.get(TORCH)
     variant = (torch.local if torch else None) or variant
     found = {}
@@ -217,20 +220,20 @@ class _Trust(IntEnum):
     RUNNING = 5
 
 
-def _read_packages(text: str, matrix: Matrix) -> dict[str, Version]:
-    """Return the most trustworthy mention of each package that the matrix knows, in any listing or in prose."""
+def _read_packages(text: str, names: Collection[str]) -> dict[str, Version]:
+    """Return the most trustworthy mention of each of the packages, in any listing or in prose."""
     heading = HEADING.search(text)
     rows = {offset for offset, _ in find_rows(text) if offset > heading.start()} if heading else set()
     best: dict[str, tuple[_Trust, str]] = {}
     for match in _MENTION.finditer(text):
         name = name_of(match["name"])
         name = TORCH if name == "pytorch" else name
-        if name in matrix.names and (trust := _trust(match, match.start() in rows)):
+        if name in names and (trust := _trust(match, match.start() in rows)):
             version = match["version"].rstrip(".")
             if name not in best or trust > best[name][0] or version.startswith(f"{best[name][1]}+"):
                 best[name] = (trust, version)
     for written, version in _SATISFIED.findall(text):
-        if name_of(written) in matrix.names:
+        if name_of(written) in names:
             best.setdefault(name_of(written), (_Trust.LISTED, version))
     for name, pattern in ((TORCH, _YOU_HAVE), ("numpy", _NUMPY_RUNNING)):
         if running := pattern.search(text):

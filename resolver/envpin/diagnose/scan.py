@@ -137,7 +137,7 @@ class _Search:
         """Record a phrase's strongest occurrence in a block, and tell whether that is stronger than any before."""
         earlier = best = self.occurrences.get(phrase.text)
         for offset in phrase.starts(words):
-            level = _level_at(words.text, offset)
+            level = level_at(words.text, offset)
             if best is None or level > best.level:
                 best = self.occurrences[phrase.text] = _occurrence(number, words.text, offset, level)
             self._weak[phrase.text] += 1
@@ -148,7 +148,7 @@ class _Search:
 
 
 def _occurrence(number: int, text: str, offset: int, level: LogLevel) -> Occurrence:
-    line, frame = _quote_at(text, offset), _frame_at(text, offset)
+    line, frame = quote_at(text, offset), _frame_at(text, offset)
     return Occurrence((number, offset), level, line, frame, _was_raised(text, offset))
 
 
@@ -162,11 +162,11 @@ def _unrecognised(
         words = Words(" ".join(message[: following[0] if following else None].split())[:200])
         phrases = (phrase for phrase in index.candidates(words, set()) if phrase.text in known)
         recognised = any(phrase.is_in(words) for phrase in phrases)
-        if not recognised and _level_at(text, offset) is not LogLevel.SOURCE:
+        if not recognised and level_at(text, offset) is not LogLevel.SOURCE:
             yield Unrecognised(_occurrence(number, text, offset, LogLevel.ERROR), Words(_END.split(words.text)[0]))
 
 
-def _level_at(text: str, offset: int) -> LogLevel:
+def level_at(text: str, offset: int) -> LogLevel:
     before = text[max(0, offset - 300) : offset]
     if _OPEN_STRING.search(before) or _NOTEBOOK_HEADING.match(text, offset):
         return LogLevel.SOURCE
@@ -182,7 +182,7 @@ def _was_raised(text: str, offset: int) -> bool:
     return bool(_EXCEPTION_NAME.search(before + " ") or _EXCEPTION_NAME.match(text, offset))
 
 
-def _quote_at(text: str, offset: int) -> str:
+def quote_at(text: str, offset: int) -> str:
     """The line at `offset`. A long one is cut between words only, so that no credential loses what marks it as one."""
     start = text.rfind("\n", 0, offset) + 1
     end = text.find("\n", offset)
@@ -198,11 +198,31 @@ def _quote_at(text: str, offset: int) -> str:
     return redact(" ".join(line.split()))
 
 
+def frames_before(text: str, offset: int) -> tuple[tuple[str, ...], str]:
+    """Return the paths of the traceback before `offset`, with forward slashes, and the text after the last of them."""
+    start = max(0, offset - 3000)
+    written = list(_FRAME.finditer(text, start, offset))
+    paths = (match[0].replace("\\\\", "/").replace("\\", "/") for match in written)
+    return tuple(path for path in paths if not path.endswith(_PLUMBING)), text[
+        written[-1].end() if written else start : offset
+    ]
+
+
 def _frame_at(text: str, offset: int) -> str:
-    """The path of the innermost traceback frame before `offset`, with forward slashes."""
-    written = _FRAME.findall(text, max(0, offset - 3000), offset)
-    paths = [path.replace("\\\\", "/").replace("\\", "/") for path in written]
-    return next((path for path in reversed(paths) if not path.endswith(_PLUMBING)), "")
+    return "".join(frames_before(text, offset)[0][-1:])
+
+
+def message_at(text: str, line: str) -> str:
+    """Return a quoted line with the lines that go on from it, up to the next traceback."""
+    flat = " ".join(text.split())
+    start = flat.find(line.removesuffix(" ...")[:200])
+    return _END.split(flat[start : start + 900])[0] if start >= 0 else line
+
+
+def module_of(frame: str) -> str:
+    """Return the dotted name of an installed package's file, and nothing for any other."""
+    _, found, path = frame.rpartition("-packages/")
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") if found else ""
 
 
 def is_own_code(frame: str) -> bool:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from packaging.requirements import Requirement
+
 from envpin.matrix.store import Matrix
 from envpin.model import Arch
+from envpin.model.requirements import parse_stored
 
 CODE_FAULTS = frozenset({"device-placement", "index-out-of-range", "out-of-memory", "shape-or-dtype", "user-code"})
 OUTSIDE_FAULTS = frozenset({"network", "disk", "daemon"})
@@ -30,6 +33,9 @@ class Signature(NamedTuple):
     message: str
     fix: str
     source: str
+    fix_on_windows: str = ""
+    pins: tuple[tuple[Requirement, ...], ...] = ()
+    """The ways out, best first."""
 
     @property
     def conditions(self) -> int:
@@ -63,4 +69,6 @@ def _signature(row: Mapping[str, Any]) -> Signature:
         message=row["message"],
         fix=row["fix"],
         source=row["source"],
+        fix_on_windows=row.get("fix_on_windows", ""),
+        pins=tuple(tuple(map(parse_stored, way.split())) for way in row.get("pins", ())),
     )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import shlex
-from collections.abc import Sequence
 from copy import copy
+from functools import partial
 
 from packaging.requirements import Requirement
 
@@ -16,6 +15,7 @@ from envpin.model import Build, Stack
 from envpin.model.period import NOW, Period, end_of
 from envpin.model.requirements import name_of
 from envpin.solve.problem import Problem
+from envpin.util.command_line import shell_line
 
 _OLDEST_PYTHON_OF_DATED_PIP = (3, 9)
 """`--uploaded-prior-to` came with pip 26.0, which runs on no older one."""
@@ -47,12 +47,7 @@ def install_commands(stack: Stack, problem: Problem, period: Period) -> tuple[tu
     target, matrix, context = problem.target, problem.matrix, problem.context
     windows = target.platform == "windows"
 
-    def line(parts: Sequence[str]) -> str:
-        if windows:
-            return " ".join(
-                part if re.fullmatch(r"[\w.:/=+-]+", part) else '"' + part.replace('"', "") + '"' for part in parts
-            )
-        return shlex.join(parts)
+    line = partial(shell_line, windows=windows)
 
     # An optional package that nobody asked for comes with the build that pins it; a project's own code has no name.
     listed = [

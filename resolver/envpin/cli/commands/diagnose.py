@@ -1,12 +1,13 @@
-"""Explain a pasted error: is it the environment, or the code?
+"""Explain a pasted error, and give the pins that fix it.
 
 examples:
   envpin diagnose error.log
   python train.py 2>&1 | envpin diagnose -
+  envpin diagnose error.log --venv .venv --online
   envpin diagnose error.log --gpu a100 --driver 535 --package torch==2.1.2+cu118
 
 The text may be a traceback, a build log or a whole bug report, up to 1 GB. Versions are read from it, and flags
-override them. Nothing is taken from this machine. Every verdict exits 0.
+override them. Nothing is taken from this machine without --venv, and nothing is installed. Every verdict exits 0.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--package", action="append", default=[], metavar="PIN", help="an installed package; repeatable"
     )
+    parser.add_argument("--venv", metavar="DIR", help="take the versions from this virtual or conda environment")
+    parser.add_argument("--online", action="store_true", help="read from the index when a package has no bundled table")
     add_target_flags(parser)
     add_common_flags(parser)
 
@@ -38,7 +41,9 @@ def run(args: Namespace) -> int:
     if args.file == "-" and sys.stdin.isatty():
         print("Paste the text, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", file=sys.stderr)
     file = sys.stdin.buffer if args.file == "-" else args.file
-    diagnosis = api.diagnose_log(file=file, package=args.package, matrix=args.matrix, **target_keywords(args))
+    diagnosis = api.diagnose_log(
+        file=file, package=args.package, venv=args.venv, online=args.online, matrix=args.matrix, **target_keywords(args)
+    )
     if args.json:
         print_json(diagnosis.to_json())
     else:
@@ -55,3 +60,7 @@ def _print(diagnosis: Diagnosis) -> None:
     say(f"Environment: {', '.join(facts) or 'the text states none'}", "dim")
     say()
     print_findings(diagnosis.findings)
+    if diagnosis.command:
+        say()
+        say("Fix with:", "bold")
+        say(f"  {diagnosis.command}", "green")

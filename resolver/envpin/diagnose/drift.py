@@ -1,0 +1,333 @@
+"""Look a missing name up in the libraries' histories: is it a release's doing, the installation's or the code's?"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from functools import reduce
+from operator import and_, or_
+from typing import TYPE_CHECKING, NamedTuple
+
+from envpin.diagnose.installation import Installation
+from envpin.diagnose.missing import MissingName
+from envpin.diagnose.scan import is_own_code, module_of
+from envpin.model import Cause, PartialVersion
+from envpin.model.requirements import name_of
+from envpin.names.history import History, Move, place_of
+from envpin.names.module import ANY, ITSELF
+from envpin.names.table import Libraries, Library, is_always_listed
+
+if TYPE_CHECKING:
+    from envpin.names.online import OnlineLibraries
+
+_CALLED = re.compile(r"([A-Za-z_]\w*)\s*\(")
+_DISTINCTIVE = re.compile(r"[A-Z][a-z\d]*[A-Z].* |.* \w*[a-z]_[a-z]")
+"""Of `Class name`: unlikely to be the program's own by chance."""
+_DIGITS = re.compile(r"\d+")
+_NEAR = 0.82
+
+
+class Drift(NamedTuple):
+    cause: Cause
+    message: str
+    advice: str
+    """What to do if no pin serves."""
+    library: str = ""
+    moves: Sequence[Move] = ()
+    """The ways out: the library's, then the caller's."""
+    is_damaged: bool = False
+    """Whether the library has to be installed again."""
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return tuple(filter(None, dict.fromkeys([self.library, *(move.requirement.name for move in self.moves)])))
+
+
+class Lookup:
+    def __init__(
+        self,
+        libraries: Libraries,
+        installation: Installation,
+        python: PartialVersion | None,
+        online: OnlineLibraries | None = None,
+    ) -> None:
+        self._libraries, self._installation, self._python, self._online = libraries, installation, python, online
+        self._versions = installation.versions
+
+    def explain(self, missing: MissingName) -> Drift | None:
+        if missing.kind in ("member", "keyword"):
+            return self._of_member(missing)
+        top = missing.owner.partition(".")[0]
+        if not top or top in sys.stdlib_module_names:
+            return None
+        library = self._libraries.holding(missing.owner, self._installation.present)
+        if library and missing.dotted == top and self._is_in_newest(library, top):
+            return None  # It is simply not installed.
+        if misplaced := _misplaced(missing, library):
+            return misplaced
+        history = _of_names(library, missing) if library else None
+        installed = self._versions.get(library.name) if library else None
+        is_later = history and installed and history.releases[-1].version.release < installed.release
+        if self._online and missing.dotted != top and (not history or not history.suits or is_later):
+            name = library.name if library else self._distribution(missing.owner)
+            module, _, leaf = missing.dotted.rpartition(".")
+            online = self._online.of_names(name, module, [leaf], self._versions.get(name)) if name else None
+            history = online if online and online.suits else history
+        if not history or not history.suits:
+            return self._never(missing, library) if library else None
+        installed, within = self._versions.get(history.library), module_of("".join(missing.frames[-1:]))
+        imports_itself = missing.kind != "attribute" and within.partition(".")[0] == top != "google"
+        if imports_itself or history.faulty_place(installed) is None:
+            return self._present(missing, history, library)
+        return self._moved(missing, history, missing.dotted)
+
+    @staticmethod
+    def _is_in_newest(library: Library, module: str) -> bool:
+        return bool(library.row("modules", module).get(ITSELF, 0) >> len(library.releases) - 1)
+
+    def _distribution(self, module: str) -> str:
+        """Return the distribution to read a module's history from. Its files then show whether that was right."""
+        top = module.partition(".")[0]
+        providers = (*self._libraries.modules.providers(module), name_of(top))
+        return next((name for name in providers if name in self._installation.present), providers[0])
+
+    def _moved(self, missing: MissingName, history: History, what: str, verb: str = "has") -> Drift:
+        installed, name = self._versions.get(history.library), history.library
+        move, anywhere = history.move(installed, self._python), history.move(installed)
+        assert anywhere
+        if verb != "has":
+            fact = f"{name} {verb} {what} from {anywhere.edge} on, and the other side does not take it"
+        elif anywhere.is_upgrade:
+            fact = f"{name} has {what} from {anywhere.edge} on"
+        else:
+            fact = f"{name} {anywhere.edge} removed {what}"
+        caller, module = self._caller(missing, name)
+        facts = [
+            fact,
+            *([f"{installed} is installed"] if installed else []),
+            *([f"{caller} needs it"] if caller else []),
+        ]
+        other = self._callers_move(missing, history, caller, module, anywhere.is_upgrade) if caller else None
+        homes = self._homes(missing, self._libraries.get(name), installed_only=True)
+        advice = f"Or import it from {homes[0]}." if homes and not anywhere.is_upgrade else ""
+        if not move:
+            pythons = [
+                release.pythons[-1]
+                for at, release in enumerate(history.releases)
+                if history.holds_at(at) and release.pythons
+            ]
+            use = f"Python {pythons[-1]} with {anywhere.requirement}"
+            advice = (
+                f"No release with it has a wheel for Python {self._python}: use {use}, or change the code. {advice}"
+            )
+        moves = [found for found in (move, other) if found]
+        return Drift(Cause.PACKAGE_VERSION_CONFLICT, "; ".join(facts) + ".", advice.strip(), name, moves)
+
+    def _caller(self, missing: MissingName, library: str) -> tuple[str, str]:
+        """Return the distribution and the module of the innermost frame outside a library, unless that is own code."""
+        for frame in reversed(missing.frames):
+            if is_own_code(frame):
+                break
+            if (module := module_of(frame)) and (name := self._distribution(module)) != library:
+                return name, module
+        top, present = missing.owner.partition(".")[0], () if missing.frames else sorted(self._installation.present)
+        users = (
+            table.name
+            for table in filter(None, map(self._libraries.get, present))
+            if missing.dotted in table.row("uses", top)
+        )
+        return next(users, ""), ""
+
+    def _callers_move(
+        self, missing: MissingName, history: History, caller: str, module: str, is_too_new: bool
+    ) -> Move | None:
+        """Return the move to the caller's nearest releases that do without a module's name."""
+        if missing.kind in ("member", "keyword"):
+            return None
+        table, installed = self._libraries.get(caller), self._versions.get(caller)
+        if table is None:
+            found = self._online.without_use(caller, module, missing.dotted, installed) if self._online else None
+            return found.move(installed, self._python, "down" if is_too_new else "up") if found else None
+        uses = table.row("uses", missing.owner.partition(".")[0])
+        using = reduce(or_, (mask for name, mask in uses.items() if f"{name}.".startswith(f"{missing.dotted}.")), 0)
+        # A release that needs another name which the installed library lacks is no way out either.
+        library, at = self._libraries.get(history.library), history.faulty_place(self._versions.get(history.library))
+        gone = (mask for name, mask in uses.items() if library and at is not None and _lacks(library, name, at))
+        for blocked in (reduce(or_, gone, using), using) if using else ():
+            free = History(caller, table.releases, blocked).inverted()
+            start = installed or table.releases[using.bit_length() - 1].version
+            if move := free.move(start, self._python, "down" if is_too_new else "up"):
+                return move if installed else move._replace(days=None)
+        return None
+
+    def _present(self, missing: MissingName, history: History, table: Library | None) -> Drift | None:
+        """Explain the lack of a name that the installed release has."""
+        name, installed = history.library, self._versions.get(history.library)
+        holder = f"{name} {installed}" if installed else f"every release of {name} that was read"
+        if missing.kind == "attribute" and _is_own(missing):
+            if table and table.row("modules", missing.dotted):
+                message = f"{missing.dotted} is a submodule, which importing {missing.owner} does not always load."
+                return Drift(Cause.USER_CODE, message, f"Add `import {missing.dotted}`.", name)
+            if not installed:
+                message = f"{missing.dotted} is in {holder}, so Python has found something else under that name."
+                advice = f"Rename any file or directory of yours called {missing.owner.partition('.')[0]}."
+                return Drift(Cause.USER_CODE, message, f"{advice} If there is none, install {name} again.", name)
+        if not installed and history.suits != history.everywhere:
+            message = f"{name} does not find its own {missing.dotted}"
+        else:
+            message = f"{missing.dotted} is in {holder}"
+        message += ", so files of two releases are mixed, on disk or in a process that outlived an upgrade."
+        advice = "Restart Python or the notebook first. An error above this one can also make a lazy import fail."
+        return Drift(Cause.PACKAGE_VERSION_CONFLICT, message, advice, name, is_damaged=True)
+
+    def _never(self, missing: MissingName, library: Library) -> Drift | None:
+        """Explain a name that no release has, if it is the program's own slip."""
+        module, _, leaf = missing.dotted.rpartition(".")
+        names, installed = library.row("modules", module), self._versions.get(library.name)
+        if (
+            not _is_own(missing)
+            or not names
+            or (installed and installed.release > library.releases[-1].version.release)
+        ):
+            return None
+        if len(names) < 2 or not is_always_listed(module, leaf):
+            return None
+        message = f"No release of {library.name} that was read has {missing.dotted}."
+        # Another number is no slip: Gemma4Model may simply be newer than the table.
+        others = [
+            name for name in (*names, *library.submodules(module)) if _DIGITS.findall(name) == _DIGITS.findall(leaf)
+        ]
+        same = [name for name in others if name.lower() == leaf.lower()]
+        if homes := [] if same or missing.kind == "module" else self._homes(missing, library):
+            return Drift(Cause.USER_CODE, message, f"Import it from {homes[0]}.", library.name)
+        if near := same or get_close_matches(leaf, others, 1, _NEAR):
+            return Drift(Cause.USER_CODE, message, f"Did you mean {module}.{near[0]}?", library.name)
+        return None
+
+    def _homes(self, missing: MissingName, library: Library | None, *, installed_only: bool = False) -> list[str]:
+        """Return the modules that have the name: in the library's installed release, or else in any other library."""
+        if not library or missing.kind not in ("import", "attribute"):
+            return []
+        others = () if installed_only else self._libraries
+        for table in (library, *(other for other in others if other is not library)):
+            installed = self._versions.get(table.name)
+            at = place_of(installed, table.releases) if installed else len(table.releases) - 1
+            owners = table.owners_of(missing.name)
+            if homes := [home for home in owners if table.row("modules", home).get(missing.name, 0) >> at & 1]:
+                return sorted(homes, key=lambda home: ("._" in home, home.count(".")))
+        return []
+
+    def _of_member(self, missing: MissingName) -> Drift | None:
+        in_frames = [self._distribution(module) for frame in reversed(missing.frames) if (module := module_of(frame))]
+        present = sorted(
+            self._installation.present, key=lambda name: (name.replace("-", "_") not in missing.source, name)
+        )
+        shown = dict.fromkeys([*in_frames, *present])
+        tables = [*filter(None, map(self._libraries.get, shown))]
+        owners = list(_owners(missing))
+        sure = None
+        for table, owner in ((table, owner) for table in self._in_turn(tables) for owner in owners):
+            history = History(table.name, table.releases, table.member(owner, missing.name))
+            is_plausible = table in tables or missing.kind == "keyword" or not _is_own(missing)
+            if history.suits and (is_plausible or _DISTINCTIVE.match(f"{owner} {missing.name}") or len(owner) > 7):
+                what = f"the keyword {missing.name} of {owner}" if "(" in owner else f"{owner}.{missing.name}"
+                if history.faulty_place(self._versions.get(table.name)) is not None:
+                    return self._moved(missing, history, what)
+                sure = sure or (
+                    f"{table.name} {self._versions[table.name]} has {what}" if table.name in self._versions else None
+                )
+        if sure and _is_own(missing):
+            message = f"{sure}, so this {owners[0].partition('.')[0]} is another of the same name."
+            return Drift(Cause.USER_CODE, message, "Check which package it is imported from.")
+        if self._online:
+            for name in [name for name in shown if name not in self._libraries][:2] if owners else ():
+                found = self._online.of_member(name, owners[0], missing.name, self._versions.get(name))
+                if found and found.suits and found.faulty_place(self._versions.get(name)) is not None:
+                    return self._moved(missing, found, f"{missing.name} of {owners[0]}")
+        return self._of_a_subclass(missing, [table for table in tables if table.name in in_frames])
+
+    def _in_turn(self, first: Sequence[Library]) -> Iterator[Library]:
+        yield from first
+        if not self._installation.packages:  # A log shows only a part of what is installed.
+            yield from (table for table in self._libraries if table not in first)
+
+    def _of_a_subclass(self, missing: MissingName, tables: Sequence[Library]) -> Drift | None:
+        """Explain an error on a class that no table has, such as a model's own code, by a library around it."""
+        remote = any("transformers_modules" in frame for frame in missing.frames)
+        if _is_own(missing) and not remote:
+            return None
+        method = missing.owner.rpartition(".")[2]
+        for table in (*tables[:2], *filter(None, [self._libraries.get("transformers")] * remote)):
+            owners = table.owners_of(missing.name, "members")
+            kin = [
+                owner
+                for owner in owners
+                if (f".{owner}".endswith(f".{method}()") if missing.kind == "keyword" else "(" not in owner)
+            ]
+            masks = [table.member(owner, missing.name) for owner in kin[:40]]
+            history, installed = (
+                History(table.name, table.releases, reduce(or_, masks, 0)),
+                self._versions.get(table.name),
+            )
+            start = place_of(installed, table.releases) if installed else len(table.releases) - 1
+            if history.suits and not history.holds_at(start):
+                return self._moved(missing, history, missing.name)
+            if history.suits and history.inverted().move(installed, only="down"):
+                return self._moved(
+                    missing, history.inverted(), missing.name, "passes" if missing.kind == "keyword" else "reads"
+                )
+        return None
+
+
+def _is_own(missing: MissingName) -> bool:
+    """Tell whether the program's own code asked for the name, as far as the text shows."""
+    top = missing.owner.partition(".")[0]
+    outside = [frame for frame in missing.frames if module_of(frame).partition(".")[0] != top]
+    return not outside or is_own_code(outside[-1])
+
+
+def _misplaced(missing: MissingName, library: Library | None) -> Drift | None:
+    """Explain an import that found something else under a package's name."""
+    top, location = missing.owner.partition(".")[0], missing.location.replace("\\", "/")
+    if library and location == "unknown location" and missing.owner == top:
+        message = f"Python found a directory named {top} with no code of {library.name} in it."
+        return Drift(
+            Cause.PACKAGE_MISSING, message, "If the directory is yours, rename it.", library.name, is_damaged=True
+        )
+    is_circular = "partially initialized" in missing.line and all(map(is_own_code, missing.frames))
+    is_circular &= is_own_code(location) if location else not (library and library.row("modules", missing.dotted))
+    if is_circular or (library and location.endswith(f"/{top}.py") and is_own_code(location)):
+        message = (
+            f"A file of the program, {top}.py, is imported in place of the package, or imports itself in a circle."
+        )
+        return Drift(Cause.USER_CODE, message, f"If there is a package called {top}, rename the file.")
+    return None
+
+
+def _of_names(library: Library, missing: MissingName) -> History:
+    """Return the releases that have a module's name, and by preference the others that the statement imports too."""
+    suits = library.having(missing.dotted)
+    together = reduce(
+        and_, filter(None, (library.having(f"{missing.owner}.{name}") for name in missing.imported)), suits
+    )
+    return History(library.name, library.releases, together or suits)
+
+
+def _lacks(library: Library, dotted: str, at: int) -> bool:
+    """Tell whether some release has a name, and the one at a place surely does not."""
+    mask, names = library.having(dotted), library.row("modules", dotted.rpartition(".")[0])
+    return bool(mask) and not (mask | names.get(ANY, 0)) >> at & 1
+
+
+def _owners(missing: MissingName) -> Iterator[str]:
+    """Yield the rows in which to look for an attribute or a keyword."""
+    if missing.kind == "member":
+        yield missing.owner
+        return
+    *classes, function = missing.owner.split(".")[-2:]
+    if classes or function != "__init__":
+        yield ".".join([*classes, f"{function}()"])
+    if not classes and function == "__init__":  # Before Python 3.10, the message does not name the class.
+        yield from (f"{called}.__init__()" for called in _CALLED.findall(missing.source)[:4])
