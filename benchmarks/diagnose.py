@@ -1,4 +1,7 @@
-"""`envpin diagnose`: time and memory on 100 MB logs, refusals, and how many known reports it names rightly."""
+"""`envpin diagnose`: time and memory on 100 MB logs, refusals, the time to a pin, and accuracy.
+
+Each argument is a further file of reports to score.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,35 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from timing import compare, once
+
+from envpin.matrix.store import Matrix
+from envpin.names.online import OnlineLibraries
 
 ROOT = Path(__file__).parent.parent
 MEGABYTE = 1_000_000
 SECONDS, MEMORY_MB = 10, 100
 ERROR = b" RuntimeError: CUDA error: an error.\nRuntimeError: Numpy is not available\n"
+ANSWERS = {
+    "a module's name": ("ImportError: cannot import name 'cached_download' from 'huggingface_hub'", ""),
+    "a name of transformers": ("ImportError: cannot import name 'AdamW' from 'transformers'", ""),
+    "a keyword": ("TypeError: Client.__init__() got an unexpected keyword argument 'proxies'", ""),
+    "an attribute that no table has": ("AttributeError: 'Lens' object has no attribute 'zoom_in'", ""),
+    "a fix that moves torch": (
+        "ModuleNotFoundError: No module named 'torchvision.transforms.functional_tensor'",
+        "--gpu a100 --package torch==2.2.2 --package torchvision==0.17.2",
+    ),
+}
+ONLINE = {
+    "huggingface-hub": "huggingface_hub.cached_download",
+    "triton": "triton.compiler.compiler.triton_key",
+    "transformers": "transformers.modeling_utils.apply_chunking_to_forward",
+    "torch": "torch._six",
+}
 
 
 class Run(NamedTuple):
@@ -87,17 +112,36 @@ def refusals(path: Path) -> None:
         print(f"{name}: exit {refused.code} in {refused.wall:.2f} s")
 
 
-def accuracy() -> None:
+def answers(path: Path) -> None:
+    """Time errors that end in a pin against `resolve`, and --online with an empty cache."""
+    envpin = [sys.executable, "-m", "envpin"]
+    runs = {"resolve": partial(once, [*envpin, "resolve", "--gpu", "a100"])}
+    for name, (text, flags) in ANSWERS.items():
+        path.with_name(name).write_text(text)
+        runs[name] = partial(once, [*envpin, "diagnose", path.with_name(name), *flags.split()])
+    costs = compare(runs, 9)
+    for name in ANSWERS:
+        print(f"{name}: {costs[name].seconds / costs['resolve'].seconds:.2f} x resolve; the target is 2")
+    for library, dotted in ONLINE.items():
+        with tempfile.TemporaryDirectory() as os.environ["ENVPIN_CACHE_DIR"]:
+            start, index = time.perf_counter(), OnlineLibraries(Matrix.load().pythons)
+            module, _, name = dotted.rpartition(".")
+            move = index.of_names(library, module, [name], None).move(None)
+            seconds, megabytes = time.perf_counter() - start, index.client.received / MEGABYTE
+        del os.environ["ENVPIN_CACHE_DIR"]
+        print(f"online, {move.requirement}: {seconds:.1f} s, {megabytes:.1f} MB; the targets are 10 s and 20 MB")
+
+
+def accuracy(paths: list[Path]) -> None:
     from packaging.requirements import Requirement
 
     from envpin.diagnose.diagnosis import diagnose
     from envpin.diagnose.signatures import CODE_FAULTS
-    from envpin.matrix.store import Matrix
     from envpin.matrix.targets import make_target
     from envpin.util.files import read_toml
 
     matrix = Matrix.load()
-    for path in filter(Path.exists, (ROOT.parent / "shared/cases/reports.toml", ROOT / "tests/diagnose/reports.toml")):
+    for path in filter(Path.exists, paths):
         cases = [case for case in read_toml(path)["case"] if "log" in case]
         right = blamed = 0
         for case in cases:
@@ -113,4 +157,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as directory:
         speed(Path(directory, "log"))
         refusals(Path(directory, "log"))
-    accuracy()
+        answers(Path(directory, "log"))
+    accuracy(
+        [
+            *map(Path, sys.argv[1:]),
+            *(ROOT.parent / "shared/cases" / name for name in ("reports.toml", "fixes.toml")),
+            ROOT / "tests/diagnose/reports.toml",
+        ]
+    )
