@@ -90,6 +90,49 @@ def test_a_slip_of_the_code_gets_no_pin(error, said, explain):
     assert said in answer["said"]
 
 
+@pytest.mark.parametrize(
+    ("frames", "error", "said"),
+    [
+        (
+            f'  File "{SITE}/a/b.py", line 1\n    import logging\n  File "/app/logging/__init__.py", line 1\n    x\n',
+            "AttributeError: module 'logging' has no attribute 'getLogger'",
+            "hides Python's own",
+        ),
+        (
+            '  File "/app/train.py", line 1, in <module>\n    from nets.heads import Mask\n',
+            "ImportError: cannot import name 'Mask' from 'nets.heads' (/app/nets/heads.py)",
+            "the program's own module",
+        ),
+    ],
+)
+def test_a_module_of_the_program_is_not_taken_for_a_library(frames, error, said, explain):
+    answer = explain(f"Traceback (most recent call last):\n{frames}{error}\n")
+    assert (answer["cause"], answer["pins"], said in answer["said"]) == ("user-code", [], True)
+
+
+@pytest.mark.parametrize(
+    ("error", "package"),
+    [
+        ("ImportError: libGLU.so.1: cannot open shared object file: No such file or directory", "libglu1-mesa"),
+        ("OSError: PortAudio library not found", "libportaudio2"),
+    ],
+)
+def test_a_missing_system_library_names_its_package(error, package, explain):
+    assert f"install {package}." in explain(traceback(error), "--platform", "linux")["said"]
+
+
+@pytest.mark.parametrize(("python", "is_glibc"), [("3.10", True), ("3.12", False)])
+def test_a_refused_wheel_for_this_python_points_at_glibc(python, is_glibc, explain):
+    error = "ERROR: ops-1.0-cp310-cp310-manylinux_2_34_x86_64.whl is not a supported wheel on this platform."
+    assert (explain(error, "--python", python, "--platform", "linux")["cause"] == "glibc-too-old") == is_glibc
+
+
+@pytest.mark.parametrize("operands", ["'ABCMeta' and 'NoneType'", "'type' and '_GenericAlias'"])
+def test_a_union_of_types_points_at_python(operands, explain):
+    error = f"TypeError: unsupported operand type(s) for |: {operands}"
+    assert explain(traceback(error), "--python", "3.9")["cause"] == "python-unsupported"
+
+
 def test_the_gpu_stack_moves_together_and_keeps_its_cuda(explain):
     installed = packages("torch==2.2.2+cu118 torchvision==0.17.2+cu118 torchaudio==2.2.2+cu118 numpy==1.26.4")
     installed += packages("setuptools==69.0.0")
@@ -117,7 +160,7 @@ def test_an_error_of_the_judge_ends_in_pins_that_check_accepts(explain, cli):
     machine = ["--gpu", "rtx5090", "--driver", "575", "--python", "3.11", "--platform", "linux"]
     error = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
     pins = explain(error, *machine, *packages("torch==2.5.1 torchvision==0.20.1"))["pins"]
-    assert len(pins) == 2
+    assert [pin.partition("==")[0] for pin in pins if "==" in pin] == ["torch", "torchvision"]
     assert cli("check", *machine, *pins, "--json").json["verdict"] == "works"
 
 

@@ -7,12 +7,13 @@ import re
 from envpin.diagnose.pasted import PastedEnvironment
 from envpin.diagnose.scan import Occurrence, module_of
 from envpin.diagnose.signatures import Signature
+from envpin.matrix.build_tools import library_advice
 from envpin.matrix.store import Matrix
 from envpin.model import VERSION_FIELDS
 from envpin.names.table import Libraries
 from envpin.util.command_line import shell_line
 
-_PLACEHOLDER = re.compile(r" ?\{(target|package|torch|packages)\}")
+_PLACEHOLDER = re.compile(r" ?\{(target|package|torch|packages|apt)\}")
 _WORD = re.compile(r"[A-Za-z][\w-]{1,60}")
 _FRAMEWORKS_OWN = ("torch", "setuptools", "pip")
 
@@ -33,6 +34,8 @@ def fix_of(
         return [name] if (name := next(shown, None)) else extensions
 
     def fill(placeholder: re.Match[str]) -> str:
+        if placeholder[1] == "apt":
+            return f" {library_advice(matrix, at.line)}".rstrip()
         if placeholder[1] == "target":
             arguments = [
                 word for gpu in target.gpus for word in ("--gpu", gpu.sm.sm if gpu.sm else gpu.gfx or gpu.name)

@@ -37,6 +37,7 @@ _BUILDS_AN_EXTENSION = re.compile(
     r"Error building extension|Error compiling objects for extension|DTORCH_EXTENSION_NAME|ninja: build stopped"
     r"|nvcc(?:\.exe)?' failed with exit|errors? detected in the compilation of"
 )
+_MANYLINUX_WHEEL = re.compile(r"-cp3(\d+)-\w+-manylinux_2_[\w.]{1,80}x86_64\.whl is not a supported")
 _ANY_MACHINE = Target()
 
 
@@ -52,6 +53,8 @@ class Diagnosis:
     pins: tuple[str, ...] = ()
     """The requirements of the preferred fix."""
     command: str | None = None
+    alternatives: tuple[tuple[str, ...], ...] = ()
+    """The pins of each other way out."""
 
     @property
     def verdict(self) -> Literal["broken", "not-environment", "unknown"]:
@@ -93,7 +96,7 @@ def diagnose(
         platform=environment.target.platform or next((gpu.platform for gpu in environment.target.gpus), None),
         installed=frozenset(environment.pins),
         oldest_gpu=min((gpu.sm for gpu in environment.target.gpus if gpu.sm), default=None),
-        observed=_observed(environment, matrix),
+        observed=_observed(environment, found.excerpt, matrix),
     )
     matches = find_matches(found, signatures, judged)
     decision = decide(matches, judged, found.unrecognised)
@@ -126,7 +129,8 @@ def diagnose(
     main[0] = main[0]._replace(fix=fix)
     findings = by_severity([*main, *_other_findings(decision, matches, verdict, advise), *notes])
     certain = decision.certain and decision.cause is not None
-    return Diagnosis(decision.cause, certain, line, findings, environment, *prescription.remedy)
+    (chosen, command), others = prescription.remedy, tuple(tuple(way.split()) for way in prescription.others)
+    return Diagnosis(decision.cause, certain, line, findings, environment, chosen, command, others)
 
 
 def _online_first(
@@ -172,12 +176,14 @@ def _judge(environment: PastedEnvironment, text: str, matrix: Matrix) -> Verdict
     return replace(verdict, findings=tuple(findings))
 
 
-def _observed(environment: PastedEnvironment, matrix: Matrix) -> frozenset[str]:
+def _observed(environment: PastedEnvironment, text: str, matrix: Matrix) -> frozenset[str]:
     """Return the names for a signature's `when` that hold. They are no faults, but tell a symptom's causes apart."""
     target, torch = environment.target, environment.pins.get(TORCH)
     variant = str(torch.specifier).partition("+")[2] if torch else ""
     cuda = cuda_of_variant(variant)
+    wheel = _MANYLINUX_WHEEL.search(text)
     holding = {
+        "wheel-fits-but-for-glibc": bool(wheel and target.python and str(target.python.first(2)) == f"3.{wheel[1]}"),
         "cpu-torch": variant == "cpu",
         "toolkit-differs": differs_from(PartialVersion.parse(cuda) if cuda else None, target),
         "driver-behind-toolkit": is_ahead_of_driver(target, matrix),

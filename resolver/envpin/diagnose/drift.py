@@ -10,6 +10,8 @@ from functools import reduce
 from operator import and_, or_
 from typing import TYPE_CHECKING, NamedTuple
 
+from packaging.requirements import Requirement
+
 from envpin.diagnose.installation import Installation
 from envpin.diagnose.missing import MissingName
 from envpin.diagnose.scan import is_own_code, module_of
@@ -26,6 +28,8 @@ _CALLED = re.compile(r"([A-Za-z_]\w*)\s*\(")
 _DISTINCTIVE = re.compile(r"[A-Z][a-z\d]*[A-Z].* |.* \w*[a-z]_[a-z]")
 """Of `Class name`: unlikely to be the program's own by chance."""
 _DIGITS = re.compile(r"\d+")
+_ADD_ON = re.compile(r"(?i)/(?:custom_nodes|extensions[\w-]*|plugins|repositories|[\w.]*env\w*)/")
+"""Code that is released apart from the program that holds it."""
 _NEAR = 0.82
 
 
@@ -60,6 +64,9 @@ class Lookup:
         if missing.kind in ("member", "keyword"):
             return self._of_member(missing)
         top = missing.owner.partition(".")[0]
+        if missing.hiding:
+            message = f"The program has a module named {missing.hiding}, which hides Python's own."
+            return Drift(Cause.USER_CODE, message, "Rename it, or start the program from another directory.")
         if not top or top in sys.stdlib_module_names:
             return None
         library = self._libraries.holding(missing.owner, self._installation.present)
@@ -180,6 +187,12 @@ class Lookup:
             message = f"{missing.dotted} is in {holder}"
         message += ", so files of two releases are mixed, on disk or in a process that outlived an upgrade."
         advice = "Restart Python or the notebook first. An error above this one can also make a lazy import fail."
+        read = history.releases[place_of(installed, history.releases)].version if installed else None
+        if installed and read and installed < read and installed.release[:2] == read.release[:2]:
+            # That release was not read itself, and may lack the name. Its series' last mends both faults.
+            message = f"{missing.dotted} is in {name} {read}. Either {installed} lacks it, or two releases are mixed."
+            move = Move(Requirement(f"{name}=={read}"), True, str(read), None)
+            return Drift(Cause.PACKAGE_VERSION_CONFLICT, message, advice, name, [move])
         return Drift(Cause.PACKAGE_VERSION_CONFLICT, message, advice, name, is_damaged=True)
 
     def _never(self, missing: MissingName, library: Library) -> Drift | None:
@@ -303,6 +316,11 @@ def _misplaced(missing: MissingName, library: Library | None) -> Drift | None:
             f"A file of the program, {top}.py, is imported in place of the package, or imports itself in a circle."
         )
         return Drift(Cause.USER_CODE, message, f"If there is a package called {top}, rename the file.")
+    folder = location.rpartition(f"/{missing.owner.replace('.', '/')}")[0] if is_own_code(location) else ""
+    importer = "".join(missing.frames[-1:])
+    if folder and not library and importer.startswith(f"{folder}/") and not _ADD_ON.search(importer[len(folder) :]):
+        message = f"{missing.owner} is the program's own module, and has no {missing.name}."
+        return Drift(Cause.USER_CODE, message, "Correct the import, or update the whole checkout.")
     return None
 
 

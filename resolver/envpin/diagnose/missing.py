@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from envpin.diagnose.scan import LogLevel, frames_before, level_at, quote_at
+from envpin.diagnose.scan import LogLevel, frames_before, is_own_code, level_at, quote_at
 from envpin.names.module import ITSELF
 
 Kind = Literal["import", "module", "attribute", "member", "keyword"]
@@ -17,7 +18,7 @@ _WORD, _DOTTED = r"[A-Za-z_]\w{0,100}", r"[A-Za-z_][\w.]{0,200}(?<!\.)"
 _NAME, _OWNER = rf"{_Q}(?P<name>{_WORD})", rf"{_Q}(?P<owner>{_DOTTED}){_Q}"
 _CLASS = rf"(?<![\w.])(?:[\w.]{{0,80}}\.)?(?P<owner>[A-Z]\w{{0,100}}){_Q}"
 _WORDINGS: tuple[tuple[Kind | Literal["model"], str], ...] = (
-    ("import", rf"cannot import name {_NAME}{_Q}(?:\s+from\s+(?:partially initialized module\s+)?{_OWNER})?"),
+    ("import", rf"[Cc]annot import name {_NAME}{_Q}(?:\s+from\s+(?:partially initialized module\s+)?{_OWNER})?"),
     ("module", rf"No module named {_OWNER}"),
     ("model", rf"has model type {_Q}(?P<owner>[\w-]{{1,60}}){_Q} but Transformers does not recognize"),
     ("attribute", rf"module {_OWNER}\s+has no attribute\s+{_NAME}"),
@@ -26,9 +27,10 @@ _WORDINGS: tuple[tuple[Kind | Literal["model"], str], ...] = (
     ("member", rf"{_CLASS}(?: object)?\s+has no attribute\s+{_NAME}"),
     ("keyword", rf"(?<![\w.])(?P<owner>{_DOTTED})\(\) got an unexpected keyword argument\s+{_NAME}"),
 )
-_SIGNS = re.compile(r"cannot import name|No module named|attribute| removed|unexpected keyword|has model type")
+_SIGNS = re.compile(r"annot import name|No module named|attribute| removed|unexpected keyword|has model type")
 _FROM_IMPORT = re.compile(rf"from ({_DOTTED}) import\s+\(?([\w\s,]{{1,600}})")
 _LOCATION = re.compile(r"(?: \(most likely due to a circular import\))?\s{0,4}\((?!most)([^\n)]{1,400})\)")
+_ENTERED = re.compile(r'\b(?:import|from) (\w+)\b[^\n]{0,200}\s+File "([^"\n]{0,300}[\\/]\1(?:[\\/]__init__)?\.py)"')
 _MAX_ERRORS, _MAX_SIGNS = 8, 200
 
 
@@ -44,6 +46,8 @@ class MissingName(NamedTuple):
     """What the traceback shows of the code that failed."""
     location: str
     """Where Python says that the module lies."""
+    hiding: str = ""
+    """A module of Python's own for which the traceback shows a file of the program."""
 
     @property
     def dotted(self) -> str:
@@ -79,4 +83,12 @@ def _around(text: str, offset: int) -> Iterator[MissingName]:
             if kind == "model":
                 yield MissingName("module", f"transformers.models.{owner.replace('-', '_')}", name, line, (), "", "")
             else:
-                yield MissingName(kind, owner, name, line, frames, source, location[1] if location else "")
+                yield MissingName(
+                    kind, owner, name, line, frames, source, location[1] if location else "", _hiding(text, offset)
+                )
+
+
+def _hiding(text: str, offset: int) -> str:
+    entered = _ENTERED.finditer(text, max(0, offset - 3000), offset)
+    own = (found[1] for found in entered if is_own_code(found[2].replace("\\", "/")))
+    return next((name for name in own if name in sys.stdlib_module_names), "")

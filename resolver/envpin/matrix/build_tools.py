@@ -58,6 +58,13 @@ def system_needs(matrix: Matrix, name: str) -> str:
     return _install([row for row in _system_rows(matrix) if name in words(row["packages"])])
 
 
+def library_advice(matrix: Matrix, error: str) -> str:
+    """Return a sentence that names the system packages of the shared libraries which an error names."""
+    tables = (document.get("system_libraries", {}) for document in matrix.with_bundled("images.toml"))
+    held = {library: name for table in tables for library, name in table.get("names", {}).items()}
+    return _install([{"build": name} for library, name in held.items() if library in error])
+
+
 def _install(rows: Sequence[dict[str, Any]]) -> str:
     names = dict.fromkeys(name for row in rows for name in words(row.get("build")))
     return f"On Debian or Ubuntu, install {' '.join(names)}." if names else ""

@@ -317,6 +317,7 @@ _IMAGE_TABLES = {
     ),
     "conda": Schema({**_SOURCED, "first_cuda": _DOTTED, **dict.fromkeys(("compiler", "headers", "libraries"), _NAMES)}),
     "system": Schema({**_SOURCED, "rows": [Schema(_SYSTEM_PACKAGES, "packages")]}),
+    "system_libraries": Schema({**_SOURCED, "names": _values(_TEXT)}),
 }
 
 # harvest.toml
@@ -413,7 +414,7 @@ _SIGNATURE = Schema(
         "cause": lambda value: value == "" or _CAUSE(value),
         "maybe": _words(_CAUSE),
         "platform": _words(_one_of(*PLATFORMS)),
-        "when": _words(_one_of("toolkit-differs", "driver-behind-toolkit", "cpu-torch")),
+        "when": _words(_one_of("toolkit-differs", "driver-behind-toolkit", "cpu-torch", "wheel-fits-but-for-glibc")),
         "gpu_below": _ARCH,
         "disabled": _FLAG,
     },
