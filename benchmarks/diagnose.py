@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from timing import compare, once
 
+from envpin.index.faults import FetchError
 from envpin.matrix.store import Matrix
 from envpin.names.online import OnlineLibraries
 
@@ -126,10 +127,13 @@ def answers(path: Path) -> None:
         with tempfile.TemporaryDirectory() as os.environ["ENVPIN_CACHE_DIR"]:
             start, index = time.perf_counter(), OnlineLibraries(Matrix.load().pythons)
             module, _, name = dotted.rpartition(".")
-            move = index.of_names(library, module, [name], None).move(None)
+            try:
+                answer = index.of_names(library, module, [name], None).move(None).requirement
+            except FetchError as error:
+                answer = f"{library}, no answer ({error})"
             seconds, megabytes = time.perf_counter() - start, index.client.received / MEGABYTE
         del os.environ["ENVPIN_CACHE_DIR"]
-        print(f"online, {move.requirement}: {seconds:.1f} s, {megabytes:.1f} MB; the targets are 10 s and 20 MB")
+        print(f"online, {answer}: {seconds:.1f} s, {megabytes:.1f} MB; the targets are 10 s and 20 MB")
 
 
 def accuracy(paths: list[Path]) -> None:

@@ -133,6 +133,20 @@ def test_a_union_of_types_points_at_python(operands, explain):
     assert explain(traceback(error), "--python", "3.9")["cause"] == "python-unsupported"
 
 
+@pytest.mark.parametrize(
+    ("error", "installed", "cause"),
+    [
+        ("ModuleNotFoundError: No module named 'lenskit.zoom.fast'", "lenskit", "package-version-conflict"),
+        ("ModuleNotFoundError: No module named 'lenskit._C'", "lenskit", "package-missing"),
+        ("ModuleNotFoundError: No module named 'transfomers'", "transformers", "user-code"),
+        ("ModuleNotFoundError: No module named 'transformers2'", "transformers", "package-missing"),
+        ("TypeError: Client.__init__() got an unexpected keyword argument 'follow_redirect'", "httpx", "user-code"),
+    ],
+)
+def test_what_is_installed_tells_a_slip_from_a_change(error, installed, cause, explain):
+    assert explain(traceback(error), *packages(installed))["cause"] == cause
+
+
 def test_the_gpu_stack_moves_together_and_keeps_its_cuda(explain):
     installed = packages("torch==2.2.2+cu118 torchvision==0.17.2+cu118 torchaudio==2.2.2+cu118 numpy==1.26.4")
     installed += packages("setuptools==69.0.0")

@@ -30,7 +30,9 @@ _DISTINCTIVE = re.compile(r"[A-Z][a-z\d]*[A-Z].* |.* \w*[a-z]_[a-z]")
 _DIGITS = re.compile(r"\d+")
 _ADD_ON = re.compile(r"(?i)/(?:custom_nodes|extensions[\w-]*|plugins|repositories|[\w.]*env\w*)/")
 """Code that is released apart from the program that holds it."""
-_NEAR = 0.82
+_COMPILED = re.compile(r"^_|^lib|^version$|cuda|cpp|ext|ops|cython|kernel|core|_c$", re.IGNORECASE)
+"""A module that a build makes, whose lack says nothing of the release."""
+_NEAR, _VERY_NEAR = 0.82, 0.92
 
 
 class Drift(NamedTuple):
@@ -83,12 +85,28 @@ class Lookup:
             online = self._online.of_names(name, module, [leaf], self._versions.get(name)) if name else None
             history = online if online and online.suits else history
         if not history or not history.suits:
-            return self._never(missing, library) if library else None
+            return self._never(missing, library) if library else self._without_a_table(missing)
         installed, within = self._versions.get(history.library), module_of("".join(missing.frames[-1:]))
         imports_itself = missing.kind != "attribute" and within.partition(".")[0] == top != "google"
         if imports_itself or history.faulty_place(installed) is None:
             return self._present(missing, history, library)
         return self._moved(missing, history, missing.dotted)
+
+    def _without_a_table(self, missing: MissingName) -> Drift | None:
+        """Explain a missing module by the names of what is installed."""
+        if missing.kind != "module":
+            return None
+        (parent, _, leaf), present = missing.owner.rpartition("."), self._installation.present
+        name = self._distribution(missing.owner)
+        if parent and name in present and not _COMPILED.search(leaf):
+            message = f"{name} is installed, and that release has no {missing.owner}."
+            advice = "`envpin diagnose --online` finds the releases that have it."
+            return Drift(Cause.PACKAGE_VERSION_CONFLICT, message, advice, name)
+        is_unknown = not parent and name not in present and not self._libraries.modules.knows(name)
+        near = get_close_matches(name, sorted(present), 1, _VERY_NEAR) if is_unknown and _is_own(missing) else []
+        if near and near[0] not in name:  # Many a package is named after another, with a little added.
+            return Drift(Cause.USER_CODE, f"{near[0]} is installed, and {leaf} is not.", "Check the spelling.")
+        return None
 
     @staticmethod
     def _is_in_newest(library: Library, module: str) -> bool:
@@ -173,14 +191,15 @@ class Lookup:
         """Explain the lack of a name that the installed release has."""
         name, installed = history.library, self._versions.get(history.library)
         holder = f"{name} {installed}" if installed else f"every release of {name} that was read"
-        if missing.kind == "attribute" and _is_own(missing):
-            if table and table.row("modules", missing.dotted):
-                message = f"{missing.dotted} is a submodule, which importing {missing.owner} does not always load."
-                return Drift(Cause.USER_CODE, message, f"Add `import {missing.dotted}`.", name)
-            if not installed:
-                message = f"{missing.dotted} is in {holder}, so Python has found something else under that name."
-                advice = f"Rename any file or directory of yours called {missing.owner.partition('.')[0]}."
-                return Drift(Cause.USER_CODE, message, f"{advice} If there is none, install {name} again.", name)
+        is_submodule = missing.kind == "attribute" and table and table.row("modules", missing.dotted)
+        if is_submodule and (_is_own(missing) or "lazy" in "".join(missing.frames[-1:])):
+            message = f"{missing.dotted} is a submodule, which importing {missing.owner} does not always load."
+            cause = Cause.USER_CODE if _is_own(missing) else Cause.PACKAGE_VERSION_CONFLICT
+            return Drift(cause, message, f"Add `import {missing.dotted}`.", name)
+        if missing.kind == "attribute" and _is_own(missing) and not installed:
+            message = f"{missing.dotted} is in {holder}, so Python has found something else under that name."
+            advice = f"Rename any file or directory of yours called {missing.owner.partition('.')[0]}."
+            return Drift(Cause.USER_CODE, message, f"{advice} If there is none, install {name} again.", name)
         if not installed and history.suits != history.everywhere:
             message = f"{name} does not find its own {missing.dotted}"
         else:
@@ -259,7 +278,19 @@ class Lookup:
                 found = self._online.of_member(name, owners[0], missing.name, self._versions.get(name))
                 if found and found.suits and found.faulty_place(self._versions.get(name)) is not None:
                     return self._moved(missing, found, f"{missing.name} of {owners[0]}")
-        return self._of_a_subclass(missing, [table for table in tables if table.name in in_frames])
+        slip = self._misspelt_keyword(missing, tables, owners)
+        return slip or self._of_a_subclass(missing, [table for table in tables if table.name in in_frames])
+
+    def _misspelt_keyword(self, missing: MissingName, tables: Sequence[Library], owners: Sequence[str]) -> Drift | None:
+        """Explain a keyword that no release takes by a similar one."""
+        if missing.kind != "keyword" or not _is_own(missing):
+            return None
+        for table, owner in ((table, owner) for table in self._in_turn(tables) for owner in owners):
+            keywords = table.row("members", owner)
+            if missing.name not in keywords and (near := get_close_matches(missing.name, keywords, 1, _VERY_NEAR)):
+                message = f"No release of {table.name} that was read takes {missing.name} in {owner}."
+                return Drift(Cause.USER_CODE, message, f"Did you mean {near[0]}?", table.name)
+        return None
 
     def _in_turn(self, first: Sequence[Library]) -> Iterator[Library]:
         yield from first
