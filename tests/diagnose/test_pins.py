@@ -137,6 +137,13 @@ def test_a_union_of_types_points_at_python(operands, explain):
     ("error", "installed", "cause"),
     [
         ("ModuleNotFoundError: No module named 'lenskit.zoom.fast'", "lenskit", "package-version-conflict"),
+        ("ModuleNotFoundError: No module named 'ultralytics.yolo'", "ultralytics", "package-version-conflict"),
+        (
+            "TypeError: __init__() got an unexpected keyword argument 'affinity'",
+            "scikit-learn",
+            "package-version-conflict",
+        ),
+        ("AttributeError: module 'main' has no attribute 'load'", "main", "user-code"),
         ("ModuleNotFoundError: No module named 'lenskit._C'", "lenskit", "package-missing"),
         ("ModuleNotFoundError: No module named 'transfomers'", "transformers", "user-code"),
         ("ModuleNotFoundError: No module named 'transformers2'", "transformers", "package-missing"),

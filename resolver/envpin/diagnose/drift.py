@@ -85,7 +85,7 @@ class Lookup:
             online = self._online.of_names(name, module, [leaf], self._versions.get(name)) if name else None
             history = online if online and online.suits else history
         if not history or not history.suits:
-            return self._never(missing, library) if library else self._without_a_table(missing)
+            return (self._never(missing, library) if library else None) or self._without_a_table(missing)
         installed, within = self._versions.get(history.library), module_of("".join(missing.frames[-1:]))
         imports_itself = missing.kind != "attribute" and within.partition(".")[0] == top != "google"
         if imports_itself or history.faulty_place(installed) is None:
@@ -228,9 +228,8 @@ class Lookup:
             return None
         message = f"No release of {library.name} that was read has {missing.dotted}."
         # Another number is no slip: Gemma4Model may simply be newer than the table.
-        others = [
-            name for name in (*names, *library.submodules(module)) if _DIGITS.findall(name) == _DIGITS.findall(leaf)
-        ]
+        candidates = (*(() if missing.kind == "module" else names), *library.submodules(module))
+        others = [name for name in candidates if _DIGITS.findall(name) == _DIGITS.findall(leaf)]
         same = [name for name in others if name.lower() == leaf.lower()]
         if homes := [] if same or missing.kind == "module" else self._homes(missing, library):
             return Drift(Cause.USER_CODE, message, f"Import it from {homes[0]}.", library.name)
@@ -278,8 +277,21 @@ class Lookup:
                 found = self._online.of_member(name, owners[0], missing.name, self._versions.get(name))
                 if found and found.suits and found.faulty_place(self._versions.get(name)) is not None:
                     return self._moved(missing, found, f"{missing.name} of {owners[0]}")
-        slip = self._misspelt_keyword(missing, tables, owners)
-        return slip or self._of_a_subclass(missing, [table for table in tables if table.name in in_frames])
+        if slip := self._misspelt_keyword(missing, tables, owners):
+            return slip
+        if missing.owner == "__init__" and not owners:  # Before 3.10, Python does not name the class.
+            return self._of_some_class(missing, tables)
+        return self._of_a_subclass(missing, [table for table in tables if table.name in in_frames])
+
+    def _of_some_class(self, missing: MissingName, tables: Sequence[Library]) -> Drift | None:
+        """Explain a constructor's keyword by the one installed library in which a class has lost it."""
+        found: dict[str, tuple[History, str]] = {}
+        for table in tables:
+            for owner in table.owners_of(missing.name, "members"):
+                history = History(table.name, table.releases, table.member(owner, missing.name))
+                if owner.endswith(".__init__()") and history.faulty_place(self._versions.get(table.name)) is not None:
+                    found.setdefault(table.name, (history, f"the keyword {missing.name} of {owner}"))
+        return self._moved(missing, *found.popitem()[1]) if len(found) == 1 else None
 
     def _misspelt_keyword(self, missing: MissingName, tables: Sequence[Library], owners: Sequence[str]) -> Drift | None:
         """Explain a keyword that no release takes by a similar one."""
@@ -342,6 +354,9 @@ def _misplaced(missing: MissingName, library: Library | None) -> Drift | None:
         )
     is_circular = "partially initialized" in missing.line and all(map(is_own_code, missing.frames))
     is_circular &= is_own_code(location) if location else not (library and library.row("modules", missing.dotted))
+    is_circular |= missing.owner == top and any(
+        is_own_code(frame) and f"/{frame}".endswith(f"/{top}.py") for frame in missing.frames[:1]
+    )
     if is_circular or (library and location.endswith(f"/{top}.py") and is_own_code(location)):
         message = (
             f"A file of the program, {top}.py, is imported in place of the package, or imports itself in a circle."
