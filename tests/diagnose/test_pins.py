@@ -151,7 +151,8 @@ def test_a_union_of_types_points_at_python(operands, explain):
     ],
 )
 def test_what_is_installed_tells_a_slip_from_a_change(error, installed, cause, explain):
-    assert explain(traceback(error), *packages(installed))["cause"] == cause
+    text = traceback(error).replace("    run()\n", "")
+    assert explain(text, *packages(installed))["cause"] == cause
 
 
 def test_the_gpu_stack_moves_together_and_keeps_its_cuda(explain):
