@@ -155,6 +155,12 @@ def test_what_is_installed_tells_a_slip_from_a_change(error, installed, cause, e
     assert explain(text, *packages(installed))["cause"] == cause
 
 
+def test_an_installed_package_that_refuses_the_new_release_moves_too(explain):
+    error = "AttributeError: `np.NaN` was removed in the NumPy 2.0 release. Use `np.nan` instead."
+    answer = explain(traceback(error), "--python", "3.11", *packages("numpy==2.3.0 pyarrow==27.0.0"))
+    assert sorted(answer["pins"]) == ["numpy<2", "pyarrow<26"]
+
+
 def test_the_gpu_stack_moves_together_and_keeps_its_cuda(explain):
     installed = packages("torch==2.2.2+cu118 torchvision==0.17.2+cu118 torchaudio==2.2.2+cu118 numpy==1.26.4")
     installed += packages("setuptools==69.0.0")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envpin.compat.bounds import bounds_outside
+from envpin.compat.bounds import bounds_of, bounds_outside
 from envpin.compat.context import TORCH, Context
 from envpin.model import PYPI, Build, Finding, Stack
 from envpin.model.requirements import name_of
@@ -115,9 +115,16 @@ class RepairSearch:
             if (old := self.known.get(build.name))
             and (old.version.public, old.variant) != (build.version.public, build.variant)
         )
-        bounds = tuple(
+        # A new build also bounds what is installed beside the stack.
+        beside = [
+            bound.requirement
+            for build in builds
+            for bound in bounds_of(build, self.context)
+            if not bound.build and not stack.get(name_of(bound.requirement.name))
+        ]
+        bounds = dict.fromkeys(
             f"{bound.name}{bound.specifier}"
-            for bound in bounds_outside(stack, self.context)
+            for bound in (*bounds_outside(stack, self.context), *beside)
             if (version := self.versions.get(name_of(bound.name))) and not bound.specifier.contains(version, True)
         )
-        return Repair(builds, bounds, stack)
+        return Repair(builds, tuple(bounds), stack)
