@@ -79,7 +79,7 @@ def test_an_error_ends_in_a_pin(error, name, good, bad, explain):
         ("ImportError: cannot import name 'LoraConfig' from 'diffusers'", "from peft"),
         ("AttributeError: module 'numpy' has no attribute 'arrange'", "numpy.arange"),
         ("AttributeError: module 'PIL' has no attribute 'Image'", "import PIL.Image"),
-        ("ImportError: cannot import name 'a' from 'diffusers' (/work/diffusers.py)", "rename"),
+        ("ImportError: cannot import name 'a' from 'diffusers' (/app/diffusers.py)", "rename"),
         ("AttributeError: partially initialized module 'lens' has no attribute 'a'", "rename"),
         ("SafetensorError: Error while deserializing header: HeaderTooLarge", "git lfs pull"),
     ],
