@@ -53,8 +53,6 @@ class Diagnosis:
     pins: tuple[str, ...] = ()
     """The requirements of the preferred fix."""
     command: str | None = None
-    alternatives: tuple[tuple[str, ...], ...] = ()
-    """The pins of each other way out."""
 
     @property
     def verdict(self) -> Literal["broken", "not-environment", "unknown"]:
@@ -129,8 +127,7 @@ def diagnose(
     main[0] = main[0]._replace(fix=fix)
     findings = by_severity([*main, *_other_findings(decision, matches, verdict, advise), *notes])
     certain = decision.certain and decision.cause is not None
-    (chosen, command), others = prescription.remedy, tuple(tuple(way.split()) for way in prescription.others)
-    return Diagnosis(decision.cause, certain, line, findings, environment, chosen, command, others)
+    return Diagnosis(decision.cause, certain, line, findings, environment, *prescription.remedy)
 
 
 def _online_first(

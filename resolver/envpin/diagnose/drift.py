@@ -85,14 +85,14 @@ class Lookup:
             online = self._online.of_names(name, module, [leaf], self._versions.get(name)) if name else None
             history = online if online and online.suits else history
         if not history or not history.suits:
-            return (self._never(missing, library) if library else None) or self._without_a_table(missing)
+            return (self._never(missing, library) if library else None) or self._by_installed_names(missing)
         installed, within = self._versions.get(history.library), module_of("".join(missing.frames[-1:]))
         imports_itself = missing.kind != "attribute" and within.partition(".")[0] == top != "google"
         if imports_itself or history.faulty_place(installed) is None:
             return self._present(missing, history, library)
         return self._moved(missing, history, missing.dotted)
 
-    def _without_a_table(self, missing: MissingName) -> Drift | None:
+    def _by_installed_names(self, missing: MissingName) -> Drift | None:
         """Explain a missing module by the names of what is installed."""
         if missing.kind != "module":
             return None
@@ -191,12 +191,13 @@ class Lookup:
         """Explain the lack of a name that the installed release has."""
         name, installed = history.library, self._versions.get(history.library)
         holder = f"{name} {installed}" if installed else f"every release of {name} that was read"
+        is_own = _is_own(missing)
         is_submodule = missing.kind == "attribute" and table and table.row("modules", missing.dotted)
-        if is_submodule and (_is_own(missing) or "lazy" in "".join(missing.frames[-1:])):
+        if is_submodule and (is_own or "lazy" in "".join(missing.frames[-1:])):
             message = f"{missing.dotted} is a submodule, which importing {missing.owner} does not always load."
-            cause = Cause.USER_CODE if _is_own(missing) else Cause.PACKAGE_VERSION_CONFLICT
+            cause = Cause.USER_CODE if is_own else Cause.PACKAGE_VERSION_CONFLICT
             return Drift(cause, message, f"Add `import {missing.dotted}`.", name)
-        if missing.kind == "attribute" and _is_own(missing) and not installed:
+        if missing.kind == "attribute" and is_own and not installed:
             message = f"{missing.dotted} is in {holder}, so Python has found something else under that name."
             advice = f"Rename any file or directory of yours called {missing.owner.partition('.')[0]}."
             return Drift(Cause.USER_CODE, message, f"{advice} If there is none, install {name} again.", name)
@@ -287,9 +288,9 @@ class Lookup:
         """Explain a constructor's keyword by the one installed library in which a class has lost it."""
         found: dict[str, tuple[History, str]] = {}
         for table in tables:
-            for owner in table.owners_of(missing.name, "members"):
+            for owner in (owner for owner in table.owners_of(missing.name, "members") if owner.endswith(".__init__()")):
                 history = History(table.name, table.releases, table.member(owner, missing.name))
-                if owner.endswith(".__init__()") and history.faulty_place(self._versions.get(table.name)) is not None:
+                if history.faulty_place(self._versions.get(table.name)) is not None:
                     found.setdefault(table.name, (history, f"the keyword {missing.name} of {owner}"))
         return self._moved(missing, *found.popitem()[1]) if len(found) == 1 else None
 
@@ -354,10 +355,9 @@ def _misplaced(missing: MissingName, library: Library | None) -> Drift | None:
         )
     is_circular = "partially initialized" in missing.line and all(map(is_own_code, missing.frames))
     is_circular &= is_own_code(location) if location else not (library and library.row("modules", missing.dotted))
-    is_circular |= missing.owner == top and any(
-        is_own_code(frame) and f"/{frame}".endswith(f"/{top}.py") for frame in missing.frames[:1]
-    )
-    if is_circular or (library and location.endswith(f"/{top}.py") and is_own_code(location)):
+    script = "".join(missing.frames[:1])
+    is_the_script = missing.owner == top and is_own_code(script) and f"/{script}".endswith(f"/{top}.py")
+    if is_circular or is_the_script or (library and location.endswith(f"/{top}.py") and is_own_code(location)):
         message = (
             f"A file of the program, {top}.py, is imported in place of the package, or imports itself in a circle."
         )

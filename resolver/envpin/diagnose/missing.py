@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from envpin.diagnose.scan import LogLevel, frames_before, is_own_code, level_at, quote_at
+from envpin.diagnose.scan import TRACEBACK_REACH, LogLevel, frames_before, is_own_code, level_at, quote_at
 from envpin.names.module import ITSELF
 
 Kind = Literal["import", "module", "attribute", "member", "keyword"]
@@ -89,6 +89,6 @@ def _around(text: str, offset: int) -> Iterator[MissingName]:
 
 
 def _hiding(text: str, offset: int) -> str:
-    entered = _ENTERED.finditer(text, max(0, offset - 3000), offset)
+    entered = _ENTERED.finditer(text, max(0, offset - TRACEBACK_REACH), offset)
     own = (found[1] for found in entered if is_own_code(found[2].replace("\\", "/")))
     return next((name for name in own if name in sys.stdlib_module_names), "")

@@ -52,6 +52,8 @@ _EXCEPTION_NAME = re.compile(r"(?<![\w.])[\w.]{0,80}(?:Error|Exception): ")
 _COMPLAINT = re.compile(
     r"Check failed:|what\(\):|\bERROR\b|\b(?:[Ff]atal|FATAL):|\bassert (?=[^\n]{1,200}?\s{1,200}AssertionError(?!:))"
 )
+TRACEBACK_REACH = 3000
+"""How many characters before an error can belong to its traceback."""
 _FRAME = re.compile(r"(?<![\w./\\~+@-])[\w./\\~+@-]{1,300}\.py(?=\", line|:\d|\ in\ )|<ipython-input|Cell In|<stdin>")
 _PLUMBING = ("torch/_ops.py", "torch/autograd/function.py", "torch/nn/modules/module.py")
 _INSTALLED = re.compile(r"-packages/|/lib/python\d|/python\d*/lib/", re.IGNORECASE)
@@ -200,7 +202,7 @@ def quote_at(text: str, offset: int) -> str:
 
 def frames_before(text: str, offset: int) -> tuple[tuple[str, ...], str]:
     """Return the paths of the traceback before `offset`, with forward slashes, and the text after the last of them."""
-    start = max(0, offset - 3000)
+    start = max(0, offset - TRACEBACK_REACH)
     written = list(_FRAME.finditer(text, start, offset))
     paths = (match[0].replace("\\\\", "/").replace("\\", "/") for match in written)
     return tuple(path for path in paths if not path.endswith(_PLUMBING)), text[

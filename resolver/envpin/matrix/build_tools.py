@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from envpin.matrix.rows import words
@@ -50,21 +50,23 @@ def _system_rows(matrix: Matrix) -> list[dict[str, Any]]:
 
 def system_advice(matrix: Matrix, output: str) -> str:
     """Return a sentence that names the system packages which a failed build's output shows to be missing."""
-    return _install([row for row in _system_rows(matrix) if "sign" in row and re.search(row["sign"], output)])
+    return _install(
+        row.get("build") for row in _system_rows(matrix) if "sign" in row and re.search(row["sign"], output)
+    )
 
 
 def system_needs(matrix: Matrix, name: str) -> str:
     """Return a sentence that names the system packages which a package is known to build with."""
-    return _install([row for row in _system_rows(matrix) if name in words(row["packages"])])
+    return _install(row.get("build") for row in _system_rows(matrix) if name in words(row["packages"]))
 
 
 def library_advice(matrix: Matrix, error: str) -> str:
     """Return a sentence that names the system packages of the shared libraries which an error names."""
     tables = (document.get("system_libraries", {}) for document in matrix.with_bundled("images.toml"))
     held = {library: name for table in tables for library, name in table.get("names", {}).items()}
-    return _install([{"build": name} for library, name in held.items() if library in error])
+    return _install(name for library, name in held.items() if library in error)
 
 
-def _install(rows: Sequence[dict[str, Any]]) -> str:
-    names = dict.fromkeys(name for row in rows for name in words(row.get("build")))
+def _install(lists: Iterable[str | None]) -> str:
+    names = dict.fromkeys(name for listed in lists for name in words(listed))
     return f"On Debian or Ubuntu, install {' '.join(names)}." if names else ""
