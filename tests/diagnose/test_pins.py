@@ -188,7 +188,7 @@ def test_an_error_of_the_judge_ends_in_pins_that_check_accepts(explain, cli):
     machine = ["--gpu", "rtx5090", "--driver", "575", "--python", "3.11", "--platform", "linux"]
     error = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
     pins = explain(error, *machine, *packages("torch==2.5.1 torchvision==0.20.1"))["pins"]
-    assert [pin.partition("==")[0] for pin in pins if "==" in pin] == ["torch", "torchvision"]
+    assert [pin.partition("==")[0] for pin in pins] == ["torch", "torchvision", "setuptools"]
     assert cli("check", *machine, *pins, "--json").json["verdict"] == "works"
 
 
