@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from envpin.util.errors import EnvpinError, InputError, OutsideError
 
 if TYPE_CHECKING:
-    from envpin.api import ProjectLock, check, diagnose_log, doctor, lock_project, resolve
+    from envpin.api import ProjectLock, check, check_start, diagnose_log, doctor, lock_project, resolve, up
     from envpin.model import Finding, Level, Resolution, Stack, Target, Verdict
 
 __all__ = [
@@ -21,10 +21,12 @@ __all__ = [
     "Target",
     "Verdict",
     "check",
+    "check_start",
     "diagnose_log",
     "doctor",
     "lock_project",
     "resolve",
+    "up",
 ]
 
 

@@ -27,8 +27,11 @@ if TYPE_CHECKING:
 
     from envpin.diagnose.diagnosis import Diagnosis
     from envpin.host.doctor import Checkup
+    from envpin.lock.engine import LockJob
     from envpin.lockfile.model import Lock
     from envpin.project.model import Project
+    from envpin.start.bring_up import Startup
+    from envpin.start.outcome import StartReport
 
 STALE_AFTER_DAYS = 90
 
@@ -53,6 +56,27 @@ class TargetFlags(TypedDict, total=False):
     msvc: str | None
 
 
+class LockFlags(TargetFlags, total=False):
+    """The keywords that say which lock is wanted."""
+
+    out: StrPath | None
+    extra: Names
+    group: Names
+    profile: str | None
+    relax: bool
+    no_build: bool
+    allow_urls: bool
+    upgrade: bool
+    upgrade_package: Names
+    target: Target | StrPath | None
+    pypi_only: bool
+    prefer: str | None
+    min_evidence: str | None
+    as_of: str | date | None
+    waive: Names
+    matrix: Overlays
+
+
 @dataclass(frozen=True)
 class ProjectLock:
     """The outcome of `lock_project`."""
@@ -72,6 +96,7 @@ class ProjectLock:
             "files": list(map(str, self.files)),
             "project": {"files": labels, "noticed": project.noticed, "left_out": project.left_out},
             "changes": [change._asdict() for change in lock.changes] if lock else [],
+            "repairs": [repair.to_json() for repair in lock.repairs] if lock else [],
             "lock_hash": lock and lock.hash,
         }
 
@@ -140,6 +165,106 @@ def check(
 def lock_project(
     path: StrPath = ".",
     *,
+    locked: bool = False,
+    image_base: str | None = None,
+    on_read: Callable[[Project], None] | None = None,
+    progress: Callable[[str], None] | None = None,
+    **flags: Unpack[LockFlags],
+) -> ProjectLock:
+    """Lock the project at `path`. Keywords beat `target`, which beats `[tool.envpin]`, which beats detection.
+
+    With `image_base`, the lock is for a container on that image, or on the default one if it is empty. `on_read` gets
+    the project once it is read, and `progress` a line for each slow step. A fault of an index raises `OutsideError`.
+    """
+    job, _ = _lock_job(Path(path), locked, progress, **flags)
+    if image_base is not None:
+        job = replace(job, target=_in_container(job.target, flags, job.matrix, image_base))
+    if on_read:
+        on_read(job.project)
+    result = job.check() if locked else job.run()
+    resolution = replace(result.resolution, findings=(*result.resolution.findings, *staleness(job.matrix)))
+    assert job.directory
+    return ProjectLock(job.project, job.directory, resolution, result.lock, result.files)
+
+
+def up(
+    path: StrPath = ".",
+    *,
+    verify: str | None = None,
+    venv: StrPath | None = None,
+    replace_venv: bool = False,
+    no_project: bool = False,
+    wheels_only: bool = False,
+    locked: bool = False,
+    timeout: float | None = None,
+    max_trials: int | None = None,
+    record: StrPath | None = None,
+    on_read: Callable[[Project], None] | None = None,
+    progress: Callable[[str], None] | None = None,
+    **flags: Unpack[LockFlags],
+) -> Startup:
+    """Lock the project at `path`, install it, check that it starts, and repair the lock if not. This runs its code.
+
+    `python` is a version, or an interpreter's path. A project that does not start is a result, and not an error.
+    """
+    from envpin.start.bring_up import bring_up, named_interpreter
+    from envpin.start.options import MAX_TRIALS, UpOptions
+    from envpin.util.guard import inside
+
+    path, (flags["python"], interpreter) = Path(path), named_interpreter(flags.get("python"))
+    job, settings = _lock_job(path, locked, progress, True, **flags)
+    folder = Path(venv) if venv else inside(path if path.is_dir() else path.parent, ".venv")
+    options = UpOptions(
+        venv=folder,
+        verify=verify or settings.get("verify", ""),
+        timeout=timeout,
+        max_trials=MAX_TRIALS if max_trials is None else max_trials,
+        record=Path(record) if record else None,
+        interpreter=interpreter,
+        replace_venv=replace_venv,
+        with_project=not no_project,
+        wheels_only=wheels_only,
+        locked=locked,
+    )
+    if on_read:
+        on_read(job.project)
+    startup = bring_up(job, options)
+    return replace(startup, findings=(*startup.findings, *staleness(job.matrix)))
+
+
+def check_start(
+    path: StrPath = ".",
+    *,
+    venv: StrPath | None = None,
+    verify: str | None = None,
+    timeout: float | None = None,
+    matrix: Overlays = None,
+    progress: Callable[[str], None] | None = None,
+) -> StartReport:
+    """Run the start check of `up` alone, in `venv`, else the project's `.venv`, else the active environment."""
+    from envpin.host.environment import find_environment
+    from envpin.project.read import find_project
+    from envpin.project.settings import project_settings
+    from envpin.start.check import StartCheck
+    from envpin.start.options import checked_timeout
+
+    loaded, path = _matrix(matrix), Path(path)
+    own = (path if path.is_dir() else path.parent) / ".venv"
+    environment = find_environment(Path(venv) if venv else own if own.is_dir() else None)
+    path = find_project(path)
+    settings = project_settings(path)
+    project = _read_project(path, settings, loaded)
+    check = StartCheck(project, loaded, verify or settings.get("verify", ""), checked_timeout(timeout), progress)
+    return check.report(environment, check.run(environment))
+
+
+def _lock_job(
+    path: Path,
+    locked: bool,
+    progress: Callable[[str], None] | None,
+    for_up: bool = False,
+    /,
+    *,
     out: StrPath | None = None,
     extra: Names = None,
     group: Names = None,
@@ -149,7 +274,6 @@ def lock_project(
     allow_urls: bool = False,
     upgrade: bool = False,
     upgrade_package: Names = None,
-    locked: bool = False,
     target: Target | StrPath | None = None,
     pypi_only: bool = False,
     prefer: str | None = None,
@@ -157,18 +281,11 @@ def lock_project(
     as_of: str | date | None = None,
     waive: Names = None,
     matrix: Overlays = None,
-    image_base: str | None = None,
-    on_read: Callable[[Project], None] | None = None,
-    progress: Callable[[str], None] | None = None,
     **flags: Unpack[TargetFlags],
-) -> ProjectLock:
-    """Lock the project at `path`. Keywords beat `target`, which beats `[tool.envpin]`, which beats detection.
-
-    With `image_base`, the lock is for a container on that image, or on the default one if it is empty. `on_read` gets
-    the project once it is read, and `progress` a line for each slow step. A fault of an index raises `OutsideError`.
-    """
-    from envpin.lock.engine import make_lock
-    from envpin.lock.fingerprint import check_locked, stored_flags
+) -> tuple[LockJob, dict[str, Any]]:
+    """Read a project, and return what to lock it with, and all of its settings."""
+    from envpin.lock.engine import LockJob
+    from envpin.lock.fingerprint import stored_flags
     from envpin.lockfile import store
     from envpin.lockfile.model import DEFAULT_DIRECTORY
     from envpin.project.git import last_commit_date
@@ -178,7 +295,7 @@ def lock_project(
     from envpin.util.guard import inside
     from envpin.util.log import slow_step
 
-    loaded, path = _matrix(matrix), Path(path)
+    loaded = _matrix(matrix)
     root, path = path if path.is_dir() else path.parent, find_project(path)
     own = project_settings(path, profile)
     usual = own.get("out", DEFAULT_DIRECTORY)
@@ -187,7 +304,8 @@ def lock_project(
     given = {**flags, **choices, "gpu": _names(flags.get("gpu")), "extra": _names(extra), "group": _names(group)}
     given |= {"waive": _names(waive), "allow-urls": allow_urls}
     settings = {**own, **_flags_of(target, loaded), **{key: value for key, value in given.items() if value}}
-    if locked and not settings.get("gpu"):  # It then checks the lock for what it was made for.
+    # With no GPU to go by, the lock is taken for what it was made for.
+    if not settings.get("gpu") and (locked or (for_up and not _has_gpu(loaded))):
         settings = {**stored_flags(directory), **settings}
     # A lock from envpin 0.1 is still fresh if the little that it was made from is unchanged.
     is_early = locked and store.holds_lock(directory) and not store.read_lock(directory).period
@@ -205,17 +323,14 @@ def lock_project(
     options = make_options(
         bool(settings.get("pypi-only")), settings.get("prefer", "proven"), settings.get("min-evidence"), day
     )
-    if image_base is not None:
-        machine = _in_container(machine, flags, loaded, image_base)
-    if on_read:
-        on_read(project)
     relax, fresh = bool(settings.get("relax")), upgrade or set(map(name_of, _names(upgrade_package)))
-    if locked:
-        result = check_locked(project, machine, loaded, options, directory, relax=relax)
-    else:
-        result = make_lock(project, machine, loaded, options, directory, relax, fresh, progress, no_build)
-    resolution = replace(result.resolution, findings=(*result.resolution.findings, *staleness(loaded)))
-    return ProjectLock(project, directory, resolution, result.lock, result.files)
+    return LockJob(project, machine, loaded, options, directory, relax, fresh, progress, no_build, for_up), settings
+
+
+def _has_gpu(matrix: Matrix) -> bool:
+    from envpin.host.machine import detect_target
+
+    return bool(detect_target(matrix).gpus)
 
 
 def _read_project(path: Path, settings: Mapping[str, Any], matrix: Matrix | None) -> Project:

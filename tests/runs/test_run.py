@@ -60,18 +60,18 @@ class Scripted:
 
 @pytest.fixture
 def run(loop, monkeypatch):
-    def make_lock(project, target, matrix, options, directory):
+    def make_lock(job):
         packages = tuple(LockedPackage(name, version, "wheel") for name, version in SET.items())
         lock = Lock(packages, {"python": "3.11", "platform": "linux"})
         pins = [Requirement(f"{name}=={version}") for name, version in SET.items()]
-        return LockResult(resolve(pins, target, matrix, options), lock)
+        return LockResult(resolve(pins, job.target, job.matrix, job.options), lock)
 
     def run(runner, cell=CELL, **options):
         matrix = Matrix.load()
         cells = CellResolver(matrix, load_settings(matrix, ["a100", "t4", "rtx5090"]))
         return execute.Executor(cells, runner, loop.results, pause=lambda _: None, **options).run(cell, lambda _: None)
 
-    monkeypatch.setattr(execute, "make_lock", make_lock)
+    monkeypatch.setattr(execute.LockJob, "run", make_lock)
     return run
 
 

@@ -54,10 +54,10 @@ def lock_keywords(args: Namespace) -> dict[str, Any]:
 def run_lock(args: Namespace, **keywords: Any) -> api.ProjectLock:
     """Lock as the flags say, except where `keywords` say otherwise."""
     keywords = {**lock_keywords(args), "matrix": args.matrix, "no_build": args.no_build, **keywords}
-    return api.lock_project(args.path, on_read=None if args.json else _describe, progress=progress, **keywords)
+    return api.lock_project(args.path, on_read=None if args.json else describe, progress=progress, **keywords)
 
 
-def _describe(project: Project) -> None:
+def describe(project: Project) -> None:
     count = len(project.dependencies) + len(project.links)
     say(
         f"Read {', '.join(map(project.label, project.files)) or 'the code'}: {count} requirement{'s' * (count != 1)}",

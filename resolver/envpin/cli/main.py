@@ -20,6 +20,7 @@ from envpin.util.log import LOGGER, debug
 
 _GROUPS = {"matrix": "Check, prove and update the matrix of known sets.", "image": "Build container images."}
 _EXAMPLES = """examples:
+  envpin up
   envpin resolve --gpu a100
   envpin resolve --gpu t4 --driver 535 "torch<2.5" torchvision
   envpin check --gpu rtx5090 torch==2.5.1+cu121

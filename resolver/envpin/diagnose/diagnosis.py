@@ -53,6 +53,8 @@ class Diagnosis:
     pins: tuple[str, ...] = ()
     """The requirements of the preferred fix."""
     command: str | None = None
+    others: tuple[str, ...] = ()
+    """The pins of each other way out, with spaces between."""
 
     @property
     def verdict(self) -> Literal["broken", "not-environment", "unknown"]:
@@ -127,7 +129,9 @@ def diagnose(
     main[0] = main[0]._replace(fix=fix)
     findings = by_severity([*main, *_other_findings(decision, matches, verdict, advise), *notes])
     certain = decision.certain and decision.cause is not None
-    return Diagnosis(decision.cause, certain, line, findings, environment, *prescription.remedy)
+    return Diagnosis(
+        decision.cause, certain, line, findings, environment, *prescription.remedy, tuple(prescription.others)
+    )
 
 
 def _online_first(

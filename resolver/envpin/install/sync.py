@@ -24,7 +24,7 @@ from envpin.lockfile.model import Lock, LockedPackage
 from envpin.matrix import build_tools
 from envpin.matrix.store import Matrix
 from envpin.model import Target
-from envpin.model.finding import as_error
+from envpin.model.finding import FindingsError
 from envpin.util import toml_text
 from envpin.util.errors import EnvpinError, OutsideError
 from envpin.util.paths import cache_dir
@@ -32,6 +32,18 @@ from envpin.util.variables import destinations, expand
 from envpin.uv.process import Progress, Uv, UvOutput, raise_if_outside, scratch
 
 _OUTPUT_LINES = 40
+
+
+class BuildError(EnvpinError):
+    def __init__(self, message: str, hint: str, package: str) -> None:
+        super().__init__(message, hint)
+        self.package = package
+
+    @property
+    def line(self) -> str:
+        """The line of the build's output that says most: a compiler's fatal error, or else the last."""
+        lines = [line.strip() for line in self.message.splitlines()]
+        return next((line for line in lines if "fatal error:" in line), lines[-1])
 
 
 def sync(
@@ -49,31 +61,61 @@ def sync(
     Raises `OutsideError` for the network, the disk or a missing Python, and `EnvpinError` for a toolchain or a build.
     """
     folder = Path(os.path.abspath(lock_dir if store.holds_lock(lock_dir) else store.find_lock(lock_dir)))
-    whole, matrix = store.read_lock(folder), matrix or Matrix.load()
-    matrix = whole.weigh(matrix)
-    skipped = {package.name for package in whole.packages if wheels_only and package.kind != "wheel"}
-    skipped |= {package.name for package in whole.packages if package.is_project and not project}
-    lock = replace(whole, packages=tuple(package for package in whole.packages if package.name not in skipped))
     venv, say = Venv(Path(os.path.abspath(venv_dir))), progress or (lambda _: None)
-    _check_machine(lock)
-    variables = build_variables(lock, matrix, venv.path) if lock.torch_builds else {}
-    settings = read_settings()
-    for location in filter(is_url, lock.locations(lock.packages)):
-        expand(location, str(folder / store.PYLOCK))
-        for name, host in destinations(location):
-            say(f"Sending the value of {name} to {host}")
-    with scratch(settings) as uv:
-        prepare(uv, venv, lock, python, say)
-        scripts = script_variables(lock, matrix, venv.path)
-        _Installer(uv, lock, folder, venv, matrix, variables, scripts, Credentials(settings, folder), say).run(skipped)
+    VenvSync(folder, venv, matrix or Matrix.load(), say, python, project, wheels_only).install(store.read_lock(folder))
     return venv.python
+
+
+@dataclass(frozen=True)
+class VenvSync:
+    """An environment, and how locks are installed into it."""
+
+    folder: Path
+    """The lock's directory, to which its paths are relative."""
+    venv: Venv
+    matrix: Matrix
+    say: Progress
+    python: Path | None = None
+    with_project: bool = True
+    wheels_only: bool = False
+
+    def skipped(self, lock: Lock) -> set[str]:
+        names = {package.name for package in lock.packages if self.wheels_only and package.kind != "wheel"}
+        return names | {package.name for package in lock.packages if package.is_project and not self.with_project}
+
+    def restore(self, lock: Lock) -> None:
+        """Install an earlier lock again: from uv's cache if it can be, since the network may be what failed."""
+        self.say("Going back to the last good lock")
+        quiet = replace(self, say=lambda _: None)
+        try:
+            quiet.install(lock, rebuild=False, offline=True)
+        except EnvpinError:
+            quiet.install(lock, rebuild=False)
+
+    def install(self, whole: Lock, *, rebuild: bool = True, offline: bool = False) -> None:
+        """Install what differs. `rebuild` also builds the directories again, whose files may have changed."""
+        folder, venv, say = self.folder, self.venv, self.say
+        matrix, skipped = whole.weigh(self.matrix), self.skipped(whole)
+        lock = replace(whole, packages=tuple(package for package in whole.packages if package.name not in skipped))
+        _check_machine(lock)
+        variables = build_variables(lock, matrix, venv.path) if lock.torch_builds else {}
+        settings = read_settings()
+        settings = replace(settings, uv={**settings.uv, "offline": True}) if offline else settings
+        for location in filter(is_url, lock.locations(lock.packages)):
+            expand(location, str(folder / store.PYLOCK))
+            for name, host in destinations(location):
+                say(f"Sending the value of {name} to {host}")
+        with scratch(settings) as uv:
+            prepare(uv, venv, lock, self.python, say)
+            scripts, credentials = script_variables(lock, matrix, venv.path), Credentials(settings, folder)
+            _Installer(uv, lock, folder, venv, matrix, variables, scripts, credentials, say).run(skipped, rebuild)
 
 
 def _check_machine(lock: Lock) -> None:
     system = detect_system(Path("/"))
     machine = Target(platform=system.platform, glibc=system.glibc)
     if errors := list(check_lock(lock.target["platform"], glibc_floor(lock.wheels), machine)):
-        raise as_error(errors)
+        raise FindingsError(errors)
 
 
 @dataclass
@@ -89,7 +131,7 @@ class _Installer:
     credentials: Credentials
     say: Progress
 
-    def run(self, skipped: set[str]) -> None:
+    def run(self, skipped: set[str], rebuild: bool) -> None:
         record, lock = self.venv.record(), self.lock
         current = {
             package.name
@@ -97,17 +139,18 @@ class _Installer:
             if record.get(package.name) == [self._identity(package), self.venv.stamp(package.name)]
         }
         keep_pip = {"pip"} if not lock.get("pip") else set()
+        groups: dict[tuple[str, bool], list[LockedPackage]] = {}
+        for package in (package for package in lock.wheels if package.name not in current):
+            groups.setdefault((package.index, package.direct and self._has_token([package])), []).append(package)
         if extra := sorted(self.venv.installed() - current - skipped - keep_pip):
+            for packages in groups.values():
+                self._fetch_wheels(packages)
             self.say(f"Removing {_count(extra, 'package')}: not in the lock, or not as locked")
             self._check(self.uv.run(["pip", "uninstall", "--python", str(self.venv.python), *extra]), "uninstall")
-        wheels = [package for package in lock.wheels if package.name not in current]
-        groups: dict[tuple[str, bool], list[LockedPackage]] = {}
-        for package in wheels:
-            groups.setdefault((package.index, package.direct and self._has_token([package])), []).append(package)
         for packages in groups.values():
             self._install_wheels(packages)
         sources = (*lock.isolated_builds, *lock.torch_builds)
-        builds = [package for package in sources if package.name not in current or _may_have_changed(package)]
+        builds = [source for source in sources if source.name not in current or (rebuild and _may_have_changed(source))]
         for number, package in enumerate(builds, 1):
             self.say(f"Building {package.name} {package.version} ({number} of {len(builds)})")
             (self._build_against_torch if package.needs_torch else self._build_isolated)(package)
@@ -128,6 +171,11 @@ class _Installer:
         variables = {**(self.variables if package.needs_torch else {}), **self.scripts.get(package.name, {})}
         content = json.dumps([parts, variables], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def _fetch_wheels(self, packages: Sequence[LockedPackage]) -> None:
+        """Fill uv's cache before anything is removed, so that a lost network or a full disk changes nothing."""
+        flags = ["--no-build", "--target", "fetched"]
+        self._check(self._install(packages, flags, {"link-mode": "symlink"}), "install the wheels")
 
     def _install_wheels(self, packages: Sequence[LockedPackage]) -> None:
         size = sum(package.files[0].size or 0 for package in packages)
@@ -223,7 +271,7 @@ class _Installer:
         errors = [line for line in lines[:-_OUTPUT_LINES] if re.search(r"\berror:", line)][:10]
         hint = f"Pass {'--no-project' if package.is_project else '--wheels-only'} to install the rest."
         hint = f"{build_tools.system_advice(self.matrix, outcome.error)} {hint}".strip()
-        raise EnvpinError(f"cannot {action}:\n" + "\n".join([*errors, *lines[-_OUTPUT_LINES:]]), hint)
+        raise BuildError(f"cannot {action}:\n" + "\n".join([*errors, *lines[-_OUTPUT_LINES:]]), hint, package.name)
 
 
 def _may_have_changed(package: LockedPackage) -> bool:

@@ -16,7 +16,7 @@ from envpin.lockfile.model import Lock
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target
 from envpin.model import Cause, Finding, Stack, Target
-from envpin.model.finding import as_error, errors_in
+from envpin.model.finding import FindingsError, errors_in
 
 _BYTES_PER_JOB = 6 << 30
 """One nvcc on a large templated kernel takes about this much."""
@@ -93,7 +93,7 @@ def _checked_toolchain(lock: Lock, target: Target, matrix: Matrix, venv: Path) -
         if not faults:
             return _variables(nvcc, compiler)
         first = first or faults
-    raise as_error(first)
+    raise FindingsError(first)
 
 
 def _may_replace(compiler: Tool) -> bool:
@@ -122,7 +122,7 @@ def _require_no_compiling(lock: Lock, target: Target, matrix: Matrix, missing: s
         where = f" in CUDA_HOME ({cuda_home()})" if missing == "nvcc" and cuda_home() else ""
         message = f"{', '.join(names)} must be compiled, and {missing} was not found{where}"
         fix = f"Install the CUDA {tools} and set CUDA_HOME, or pass --wheels-only to install the rest."
-        raise as_error([Finding(Cause.TOOLCHAIN_MISSING, "error", message, fix)])
+        raise FindingsError([Finding(Cause.TOOLCHAIN_MISSING, "error", message, fix)])
 
 
 def _headers(nvcc: Tool) -> Path | None:

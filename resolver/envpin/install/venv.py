@@ -27,6 +27,10 @@ _RECORD = "envpin-sync.json"
 _RECORD_FORMAT = 1
 
 
+class MissingPython(OutsideError):
+    """The lock's Python is not installed, and cannot be downloaded."""
+
+
 @dataclass(frozen=True)
 class Venv:
     path: Path
@@ -69,6 +73,11 @@ class Venv:
                 return dict(document["packages"])
         return {}
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether envpin has made or synced it."""
+        return (self.path / _RECORD).is_file()
+
     def remember(self, identities: Mapping[str, str]) -> None:
         packages = {**self.record(), **{name: [identity, self.stamp(name)] for name, identity in identities.items()}}
         document = {"format": _RECORD_FORMAT, "packages": packages}
@@ -83,7 +92,7 @@ def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) 
         current = interpreters.inspect(venv.python)
         if current and current.version in wanted:
             return
-        if not (venv.path / _RECORD).is_file():
+        if not venv.is_ours:
             has = re.search(r"(?m)^version\w* *= *([\d.]*\d)", read_text(venv.path / "pyvenv.cfg"))
             problem = f"has Python {has[1]}" if current and has else "has no working Python"
             hint = "Remove it, or give another --venv."
@@ -94,12 +103,12 @@ def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) 
     chosen = _interpreter(lock, wanted, python)
     say(f"Making {venv.path} with Python {chosen.version if chosen else lock.python}")
     request = str(chosen.path) if chosen else f"cpython{wanted}"
-    clear = ["--clear"] if (venv.path / _RECORD).is_file() else ["--allow-existing"]
+    clear = ["--clear"] if venv.is_ours else ["--allow-existing"]
     outcome = uv.run(["venv", "--no-project", *clear, "--python", request, str(venv.path)])
     if not outcome.ok and chosen:
         raise OutsideError(f"cannot make {venv.path}: {outcome.error}", "Check the path and the free disk space.")
     if not outcome.ok:
-        raise OutsideError(
+        raise MissingPython(
             f"the lock is for Python {wanted}, which is not installed and which uv could not download",
             f"Install it (`pyenv install {lock.python}`, or `conda create -n py python={lock.python}`), name it with "
             "--python PATH, or lock again with a --python that you have.",

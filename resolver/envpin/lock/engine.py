@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -17,21 +18,28 @@ from envpin.index.urls import public_url
 from envpin.lock import notes
 from envpin.lock.assemble import assemble
 from envpin.lock.choose import Chooser
-from envpin.lock.fingerprint import digest, recorded_flags
+from envpin.lock.fingerprint import check_locked, digest, recorded_flags
 from envpin.lock.loop import run_rounds
-from envpin.lock.request import LockRequest, drop_conda_only, drop_foreign_tags, python_tiers
+from envpin.lock.request import (
+    LockRequest,
+    drop_conda_only,
+    drop_foreign_tags,
+    python_tiers,
+    still_standing,
+    with_repairs,
+)
 from envpin.lock.sources import Listing, Sources, gather
 from envpin.lock.state import Completed, LockContext, LockState
 from envpin.lock.uv_resolver import UvResolver
 from envpin.lockfile import store
-from envpin.lockfile.model import Change, Lock, LockResult, merged
+from envpin.lockfile.model import Change, Lock, LockResult, Repair, merged
 from envpin.matrix import build_tools
 from envpin.matrix.periods import period_facts
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding, PartialVersion, Resolution, Target
 from envpin.model.finding import by_severity, errors_in
 from envpin.model.period import NOW, Period, days_after
-from envpin.model.requirements import is_capped
+from envpin.model.requirements import is_capped, parse_requirement
 from envpin.period import dating
 from envpin.project.git import last_code_change
 from envpin.project.inputs import Inputs
@@ -40,58 +48,101 @@ from envpin.project.model import Dependency, Project
 from envpin.solve.choose import with_platform
 from envpin.solve.options import Options
 from envpin.solve.period import with_record
-from envpin.util.errors import OutsideError
+from envpin.util.errors import InputError, OutsideError
 from envpin.util.log import slow_step
 from envpin.uv.process import Progress, Uv, scratch
 
 
-def make_lock(
-    project: Project,
-    target: Target,
-    matrix: Matrix,
-    options: Options,
-    out_dir: Path | None,
-    relax: bool = False,
-    upgrade: bool | Collection[str] = False,
-    progress: Progress | None = None,
-    no_build: bool = False,
-) -> LockResult:
-    """Write a lock into `out_dir`, whose old pins are kept except those that `upgrade` names, or all if it is True.
+@dataclass(frozen=True)
+class LockJob:
+    """A project and all that its lock is made with."""
 
-    With no solution, the result has no lock and nothing is written. A fault of an index raises `OutsideError`.
-    `progress` is told of each build script before it runs, and `no_build` forbids them.
-    """
-    old = None
-    if out_dir is not None:
-        store.check_writable(out_dir)
-        old = store.read_lock(out_dir) if upgrade is not True and store.holds_lock(out_dir) else None
-    if old and options.dating == "now" and old.request.get("as-of") != "now" and old.period not in ("", "now"):
-        old, upgrade = None, True
-    upgraded = () if isinstance(upgrade, bool) else tuple(upgrade)
-    if old and not isinstance(upgrade, bool):
-        old = replace(old, packages=tuple(package for package in old.packages if package.name not in upgrade))
-    sources, inputs = gather(project, read_settings(), matrix), Inputs.of(project)
-    flags = recorded_flags(project, target, matrix, options, relax)
-    fingerprint = digest(project, inputs, flags)
-    chooser = Chooser(sources, relax, _authors_cuda(project, sources, target), _kept(project, old, upgrade))
-    locker = _Locker(project, inputs, target, options, chooser, old, upgraded, progress or (lambda _: None))
-    with scratch(sources.settings) as uv:
-        result = locker.lock(uv, out_dir or project.root or Path.cwd(), no_build)
-    result = replace(result, resolution=notes.with_real_names(result.resolution, result.packages, project, inputs))
-    if result.lock is None:
-        return result
-    lock = replace(result.lock, request=flags, inputs=fingerprint)
-    return LockResult(result.resolution, lock, store.write_lock(lock, out_dir) if out_dir else ())
+    project: Project
+    target: Target
+    matrix: Matrix
+    options: Options
+    directory: Path | None
+    relax: bool = False
+    upgrade: bool | Collection[str] = False
+    """The packages whose old pins are not kept, or True for all."""
+    progress: Progress | None = None
+    """Is told of each slow step, and of each build script before it runs."""
+    no_build: bool = False
+    always_relax: bool = False
+    """Whether to relax without the flag, as `up` does."""
+
+    def stored(self) -> Lock | None:
+        """Return the lock in the directory. One that is damaged is an error, unless all of it is to be replaced."""
+        if self.directory is not None:
+            store.check_writable(self.directory)
+            with suppress(InputError) if self.upgrade is True else nullcontext():
+                return store.read_lock(self.directory) if store.holds_lock(self.directory) else None
+        return None
+
+    def run(self) -> LockResult:
+        """Write the next lock. With no solution, the result has no lock and nothing is written."""
+        return self.write(self.after(self.stored()))
+
+    def check(self) -> LockResult:
+        """Return the stored lock; or none, with the reasons, if it is missing, stale, edited or now judged broken."""
+        assert self.directory
+        return check_locked(self.project, self.target, self.matrix, self.options, self.directory, relax=self.relax)
+
+    def write(self, result: LockResult) -> LockResult:
+        files = store.write_lock(result.lock, self.directory) if result.lock and self.directory else ()
+        return replace(result, files=files)
+
+    def after(self, old: Lock | None) -> LockResult:
+        """Return the lock that follows `old`: with its repairs, and with its pins except as `upgrade` says."""
+        repairs, job = old.repairs if old else (), self
+        if old and old.stays_relaxed:
+            job = replace(job, always_relax=True)
+        lifts_period = self.options.dating == "now" and old and old.request.get("as-of") != "now"
+        if lifts_period and old and old.period not in ("", "now"):
+            job = replace(job, upgrade=True)
+        if old and not isinstance(job.upgrade, bool):
+            old = replace(old, packages=tuple(package for package in old.packages if package.name not in job.upgrade))
+        return job.draft(None if job.upgrade is True else old, repairs)
+
+    def draft(self, old: Lock | None, repairs: Sequence[Repair]) -> LockResult:
+        """Return a lock with these repairs, and with the pins of `old` where they fit. Nothing is written.
+
+        A fault of an index raises `OutsideError`.
+        """
+        project, inputs, upgrade = self.project, Inputs.of(self.project), self.upgrade
+        flags = recorded_flags(project, self.target, self.matrix, self.options, self.relax)
+        fingerprint, repairs = digest(project, inputs, flags), still_standing(repairs, project, inputs)
+        project, inputs = with_repairs(project, inputs, repairs)
+        bounds = tuple(parse_requirement(bound) for repair in repairs for bound in repair.bounds)
+        options = replace(self.options, constraints=(*self.options.constraints, *bounds))
+        day = next((repair.as_of.replace("now", NOW) for repair in reversed(repairs) if repair.as_of), "")
+        sources = gather(project, read_settings(), self.matrix)
+        # The project's own lock is of the time that a moved period leaves.
+        kept = _kept(project, old, upgrade) if old or not day else {}
+        chooser = Chooser(sources, self.relax or self.always_relax, _authors_cuda(project, sources, self.target), kept)
+        upgraded, say = () if isinstance(upgrade, bool) else tuple(upgrade), self.progress or (lambda _: None)
+        locker = _Locker(project, inputs, self.target, options, chooser, old, upgraded, day, say)
+        with scratch(sources.settings) as uv:
+            result = locker.lock(uv, self.directory or project.root or Path.cwd(), self.no_build)
+        resolution = notes.with_real_names(result.resolution, result.packages, project, inputs)
+        findings = by_severity((*resolution.findings, *notes.describe_repairs(repairs, fits=bool(result.lock))))
+        resolution = replace(resolution, findings=findings) if repairs else resolution
+        if result.lock is None:
+            return LockResult(resolution)
+        stays_relaxed = self.always_relax and bool(result.lock.changes)
+        lock = replace(result.lock, request=flags, inputs=fingerprint, repairs=repairs, stays_relaxed=stays_relaxed)
+        return LockResult(resolution, lock)
 
 
 def _kept(project: Project, old: Lock | None, upgrade: bool | Collection[str]) -> dict[str, str]:
     """Return the versions to keep where they fit: the old lock's, or else those of the project's own lock."""
-    if upgrade is True:
-        return {}
-    versions = (
-        {package.name: package.version for package in old.packages if package.files} if old else project.preferences
+    if old:
+        return {package.name: package.version for package in old.packages if package.files and package.version}
+    return (
+        {}
+        if upgrade is True
+        else {name: pin for name, pin in project.preferences.items() if name not in (upgrade or ())}
     )
-    return {name: version for name, version in versions.items() if version and name not in (upgrade or ())}
 
 
 def _authors_cuda(project: Project, sources: Sources, target: Target) -> PartialVersion | None:
@@ -111,6 +162,8 @@ class _Locker:
     old: Lock | None
     upgraded: tuple[str, ...]
     """The packages of `--upgrade-package`."""
+    day: str
+    """The day that a repair moved the period to."""
     say: Progress
 
     @property
@@ -162,12 +215,15 @@ class _Locker:
         listed += [Requirement(f"{wanted.name}=={own[wanted.name]}") for wanted in listed if wanted.name in own]
         # An active project's pins have no say in its date, and neither have bare names without a commit.
         is_active = commit > days_after(today, -period_facts(matrix).active_days)
-        signs = [] if is_active or not (commit or any(wanted.specifier for wanted in listed)) else listed
+        is_undated = is_active or not (commit or any(wanted.specifier for wanted in listed))
+        signs = [] if is_undated and not self.day else listed
         plain = [wanted for wanted in signs if matrix.package_named(wanted.name).kind == "plain"]
         with slow_step(self.say, "Reading when the requirements were released"):
             listing.offers(plain)
         python = request.target.python or request.python
-        period = dating.date_project(signs, listing.history, matrix, today=today, commit=commit, python=python)
+        period = dating.date_project(
+            signs, listing.history, matrix, today=today, commit=commit, python=python, day=self.day
+        )
         if period.as_of or any(map(is_capped, listed)):
             sample = [wanted.name for wanted in plain] or [NUMPY]
             if {bool(release.uploaded) for name in sample for release in listing.history(name)} == {False}:

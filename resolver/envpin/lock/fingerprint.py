@@ -18,6 +18,7 @@ from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, target_flags
 from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Target
 from envpin.model.finding import errors_in
+from envpin.model.period import Period
 from envpin.project.inputs import Inputs
 from envpin.project.model import MAX_LOCK_BYTES, Dependency, Project
 from envpin.project.settings import flags_in
@@ -109,7 +110,9 @@ def check_locked(
     resolution = with_real_names(resolution, lock.packages, project, Inputs([]))
     if errors_in(findings):
         return LockResult(replace(resolution, stack=None))
-    resolution = replace(resolution, min_driver=PartialVersion.parse(lock.min_driver) if lock.min_driver else None)
+    driver = PartialVersion.parse(lock.min_driver) if lock.min_driver else None
+    period = Period() if lock.period in ("", "now") else Period(lock.period)
+    resolution = replace(resolution, min_driver=driver, period=period)
     return LockResult(resolution, lock, tuple(out_dir / name for name in store.render(lock)))
 
 

@@ -82,12 +82,13 @@ def _attempt(choice: Choice, stack: Stack, state: LockState, context: LockContex
     planned = plan([wanted for wanted in own if wanted.name not in linked], indexed, target, context.uv.sources)
     context.uv.read_torch_builds(indexed)
     tools = [tool for tool in build_tools_for(stack, own, state.build_requires, matrix) if tool.name not in linked]
+    limits = (*state.request.options.constraints, *state.bounds, *state.floors)
     uv_request = UvRequest(
         python=state.patches.get(target.python, target.python),
         glibc=target.glibc or max([ASSUMED_GLIBC, *(build.glibc for build in stack.builds if build.glibc)]),
         requirements=[*planned.requirements, *tools, *(state.setuptools or ()), *map(Requirement, state.routes)],
         links=context.inputs.link_lines,
-        constraints=[*choice.request.constraints, *planned.pins, *planned.bounds, *state.bounds, *state.floors],
+        constraints=[*choice.request.constraints, *planned.pins, *planned.bounds, *limits],
         routes={**state.routes, **planned.routes},
         preferences=context.chooser.kept,
         only_binary=sorted(state.only_binary),

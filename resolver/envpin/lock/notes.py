@@ -15,10 +15,11 @@ from envpin.lock.loop import MOST_ROUNDS
 from envpin.lock.plan import ASSUMED_GLIBC
 from envpin.lock.state import Completed, LockState, NoStack, Refused, Round
 from envpin.lock.uv_resolver import UvResolver
-from envpin.lockfile.model import Change, Lock, LockedPackage
+from envpin.lockfile.model import Change, Lock, LockedPackage, Repair
 from envpin.matrix import build_tools
 from envpin.model import Cause, Finding, Level, PartialVersion, Resolution, Stack, Target
 from envpin.model.finding import by_severity, errors_in
+from envpin.model.requirements import name_of
 from envpin.model.spans import version_or_none
 from envpin.period.dating import describe
 from envpin.project.inputs import Inputs, Tree
@@ -137,6 +138,19 @@ def with_real_names(
             for other in resolution.alternatives
         ),
     )
+
+
+def describe_changes(lock: Lock) -> list[Finding]:
+    """Return what a stored lock says of its moved pins and its repairs."""
+    return [*map(_change_finding, lock.changes), *describe_repairs(lock.repairs)]
+
+
+def describe_repairs(repairs: Iterable[Repair], *, fits: bool = True) -> Iterator[Finding]:
+    fix = "" if fits else "If that is in the way, `envpin up --upgrade` drops the repairs and looks for others."
+    for repair in repairs:
+        names = tuple(map(name_of, repair.requirements))
+        message = f"a repair {repair}, since {repair.check} failed: {repair.error}"
+        yield Finding(Cause.REPAIRED, "note", message, fix, packages=names)
 
 
 def _change_finding(change: Change) -> Finding:

@@ -11,11 +11,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envpin.lock.sources import Listing
-from envpin.lockfile.model import Change
+from envpin.lockfile.model import Change, Repair
 from envpin.matrix.store import Matrix
 from envpin.model import PartialVersion, Resolution, Target
 from envpin.model.period import Period
-from envpin.model.requirements import applies, is_capped
+from envpin.model.requirements import applies, is_capped, parse_requirement
 from envpin.model.tags import parse_wheel_name, python_fits
 from envpin.project.inputs import Inputs
 from envpin.project.links import file_name
@@ -120,6 +120,40 @@ class LockRequest:
     def resolve(self, *, explain: bool = False) -> Resolution:
         request = self._request(self.covered())
         return resolve(request.requirements, request.target, self.matrix, replace(request.options, explain=explain))
+
+
+def contradicted(project: Project, inputs: Inputs, bounds: Iterable[str]) -> dict[str, str]:
+    """Return the project's own range for each package, where no release in it meets one of `bounds`."""
+    found = {}
+    for bound in map(parse_requirement, bounds):
+        stated = (*inputs.dependencies, *project.constraints, *project.overrides)
+        own = (need.requirement.specifier for need in stated if need.name == bound.name)
+        if spans := sorted({str(span) for span in own if (span & bound.specifier).is_unsatisfiable()}):
+            found[bound.name] = ",".join(spans)
+    return found
+
+
+def still_standing(repairs: Iterable[Repair], project: Project, inputs: Inputs) -> tuple[Repair, ...]:
+    """Return the repairs except those that the project has since come to contradict."""
+    return tuple(
+        repair for repair in repairs if contradicted(project, inputs, repair.bounds).items() <= repair.replaces.items()
+    )
+
+
+def with_repairs(project: Project, inputs: Inputs, repairs: Sequence[Repair]) -> tuple[Project, Inputs]:
+    """Return a project with what the repairs add, with their Python, and without the ranges that they replace."""
+    freed = {name for repair in repairs for name in repair.replaces}
+
+    def free(needs: Iterable[Dependency]) -> list[Dependency]:
+        return [
+            replace(need, requirement=with_specifier(need.requirement, ""), hashes=()) if need.name in freed else need
+            for need in needs
+        ]
+
+    added = [Dependency(parse_requirement(name), "a repair") for repair in repairs for name in repair.adds]
+    python = next((repair.python for repair in reversed(repairs) if repair.python), project.python)
+    project = replace(project, python=python, constraints=free(project.constraints), overrides=free(project.overrides))
+    return project, replace(inputs, dependencies=[*free(inputs.dependencies), *added])
 
 
 def with_ranges(requirements: Iterable[Requirement], ranges: Mapping[str, str]) -> list[Requirement]:

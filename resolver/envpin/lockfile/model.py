@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from envpin.matrix.store import Matrix
 from envpin.model import Resolution
+from envpin.model.requirements import name_of
 
 FORMAT = 1
 DEFAULT_DIRECTORY = "envpin-lock"
@@ -65,6 +66,39 @@ class Change(NamedTuple):
     reason: str
 
 
+class Repair(NamedTuple):
+    """What `envpin up` changed in a lock's request, after the project did not start."""
+
+    adds: tuple[str, ...] = ()
+    """Distributions, each maybe with extras."""
+    bounds: tuple[str, ...] = ()
+    replaces: Mapping[str, str] = {}
+    """The project's own ranges that the bounds contradict."""
+    as_of: str = ""
+    """The day that the period moved to, or `now`."""
+    python: str = ""
+    check: str = ""
+    error: str = ""
+    """How `check` failed before."""
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """The lines of a requirements file that do the same."""
+        bounded = set(map(name_of, self.bounds))
+        return *(name for name in self.adds if name not in bounded), *self.bounds
+
+    def __str__(self) -> str:
+        parts = [f"added {name}" for name in self.adds]
+        for bound in self.bounds:
+            own = self.replaces.get(name_of(bound))
+            parts.append(f"took {bound}" + (f" in place of the project's {own}" if own else ""))
+        parts += [f"moved the period to {self.as_of}"] if self.as_of else []
+        return ", ".join([*parts, *([f"took Python {self.python}"] if self.python else [])])
+
+    def to_json(self) -> dict[str, object]:
+        return {**self._asdict(), "adds": list(self.adds), "bounds": list(self.bounds), "replaces": dict(self.replaces)}
+
+
 def merged(changes: Iterable[Change]) -> list[Change]:
     """Return one change for each pin, from where it first stood to where it ended."""
     by_name: dict[str, Change] = {}
@@ -92,6 +126,9 @@ class Lock:
     """The default index of the machine that made the lock, if that was not PyPI."""
     requires_python: str = ""
     changes: tuple[Change, ...] = ()
+    stays_relaxed: bool = False
+    """Whether `up` moved pins, so that locking again may move them without `--relax`."""
+    repairs: tuple[Repair, ...] = ()
     period: str = ""
     """The day that its releases are from, or `now`. Empty in a lock from envpin 0.1."""
     uses: Mapping[str, bool] = field(default_factory=dict)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 
 from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel, Pylock, PylockValidationError
 
 from envpin.index.urls import is_url
-from envpin.lockfile.model import FORMAT, Change, File, Kind, Lock, LockedPackage
+from envpin.lockfile.model import FORMAT, Change, File, Kind, Lock, LockedPackage, Repair
 from envpin.model import PLATFORMS, PartialVersion
-from envpin.model.requirements import marker_environment
+from envpin.model.period import NOW
+from envpin.model.requirements import marker_environment, parse_requirement
 from envpin.project.links import file_name
 from envpin.project.read import GENERATED
 from envpin.project.settings import recorded_uses
@@ -44,6 +45,7 @@ def render(lock: Lock) -> str:
         "mirror": lock.mirror,
         "uses": dict(lock.uses),
         "relaxed": [change._asdict() for change in lock.changes],
+        "stays-relaxed": lock.stays_relaxed,
     }
     listed = [package for package in lock.packages if not package.is_project]
     parts = [
@@ -52,10 +54,31 @@ def render(lock: Lock) -> str:
         table("[tool.envpin.target]", lock.target),
         table("[tool.envpin.request]", lock.request),
         table("[tool.envpin.stack]", lock.stack),
+        *(table("[[tool.envpin.repairs]]", _repair_entry(repair)) for repair in lock.repairs),
         *(table("[tool.envpin.project]", _entry(package)) for package in lock.packages if package.is_project),
         *(table("[[packages]]", _entry(package)) for package in listed),
     ]
     return "\n".join(parts)
+
+
+def _repair_entry(repair: Repair) -> dict[str, object]:
+    return present({key.replace("_", "-"): value for key, value in repair._asdict().items()})
+
+
+def _parse_repair(entry: Table) -> Repair:
+    """A lock may be a stranger's, so a repair holds names and ranges alone, and never a URL."""
+    replaces = {name: entry.table("replaces").text(name) for name in entry.table("replaces")}
+    adds, bounds = (tuple(entry.texts(key)) for key in ("adds", "bounds"))
+    repair = Repair(adds, bounds, replaces, *map(entry.text, ("as-of", "python", "check", "error")))
+    wanted = [parse_requirement(text, entry.file) for text in (*adds, *bounds)]
+    try:
+        date.fromisoformat(NOW if repair.as_of in ("", "now") else repair.as_of)
+        is_valid = re.fullmatch(r"(now|\d{4}-\d\d-\d\d)? (3\.\d{1,2})?", f"{repair.as_of} {repair.python}", re.ASCII)
+    except ValueError:
+        is_valid = None
+    if not is_valid or any(need.url or need.marker for need in wanted):
+        raise InputError(f"{entry.file}: a repair must hold only names, ranges, a day and a Python", _AGAIN)
+    return repair
 
 
 def _entry(package: LockedPackage) -> dict[str, object]:
@@ -114,6 +137,8 @@ def parse(text: str, origin: str) -> Lock:
         mirror=own.text("mirror"),
         requires_python=document.text("requires-python"),
         changes=tuple(Change(*map(entry.text, Change._fields)) for entry in own.tables("relaxed")),
+        stays_relaxed=own.get("stays-relaxed", bool),
+        repairs=tuple(map(_parse_repair, own.tables("repairs"))),
         uses=recorded_uses(own),
         request=own.table("request").data,
         inputs=own.text("inputs"),

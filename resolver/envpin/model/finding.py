@@ -49,6 +49,8 @@ class Cause(str, Enum):
     FRAMEWORK_BUG = "framework-bug"
     PACKAGE_MISSING = "package-missing"
     HARDWARE_FAULT = "hardware-fault"
+    DOES_NOT_START = "does-not-start"
+    """A start check failed, and nothing names the cause."""
     # Outside faults, which say nothing about a set.
     NETWORK = "network"
     DISK = "disk"
@@ -59,6 +61,7 @@ class Cause(str, Enum):
     OUT_OF_MEMORY = "out-of-memory"
     SHAPE_OR_DTYPE = "shape-or-dtype"
     USER_CODE = "user-code"
+    FILE_MISSING = "file-missing"
     # About the answer itself.
     NOT_JUDGED = "not-judged"
     """A fact is missing. Any such finding above a note turns `works` into `unknown`."""
@@ -66,6 +69,7 @@ class Cause(str, Enum):
     EXCLUDED = "excluded"
     SOURCE_BUILD = "source-build"
     RELAXED = "relaxed"
+    REPAIRED = "repaired"
     GAVE_UP = "gave-up"
     STALE_MATRIX = "stale-matrix"
     EVIDENCE = "evidence"
@@ -130,6 +134,9 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
 
 
-def as_error(errors: Sequence[Finding]) -> EnvpinError:
-    """Return the exception for errors that stop a command which has no answer to put them in."""
-    return EnvpinError("\n".join(f"[{error.cause}] {error.message}" for error in errors), errors[0].fix)
+class FindingsError(EnvpinError):
+    """Errors that stop a command which has no answer to put them in."""
+
+    def __init__(self, errors: Sequence[Finding]) -> None:
+        super().__init__("\n".join(f"[{error.cause}] {error.message}" for error in errors), errors[0].fix)
+        self.findings = tuple(errors)

@@ -31,22 +31,25 @@ def date_project(
     commit: str = "",
     python: PartialVersion | None = None,
     caps_count: bool = False,
+    day: str = "",
 ) -> Period:
     """Return the period of a project whose code last changed on the day `commit`, or, without one, that of its pins.
 
     `caps_count` takes a cap on a GPU package for a pin. It is for a caller that cannot find the package's companions.
+    `day` is one that a repair found, which beats both.
     """
     facts = period_facts(matrix)
     dated = [wanted for wanted in requirements if not wanted.url and name_of(wanted.name) not in facts.current]
     caps = [wanted for wanted in dated if caps_count and is_capped(wanted) and _is_gpu_code(wanted.name, matrix)]
     pins = [*filter(_is_pin, dated), *caps]
     sign = _by_commit(commit, dated, history, matrix) if commit else _by_pins(dated, pins, history, facts)
+    sign = _Sign(day, "the day that a repair chose") if day else sign
     minor = str(python.first(2)) if python else min(facts.pythons, key=facts.pythons.__getitem__)
     if minor in facts.pythons:
         served = days_after(facts.pythons[minor], facts.python_days // 2)
         sign = max(sign, _Sign(served, f"when most packages had wheels for Python {minor}"))
     period = Period(later={**facts.earliest, **dict.fromkeys(facts.current, NOW)})
-    if sign.day > days_after(today, -facts.active_days):
+    if sign.day > days_after(today, 0 if day else -facts.active_days):
         return period
     settled = {row["package"]: facts.settled(row["package"], sign.day) for row in facts.upheaval}
     period = Period(*sign, {name: day for name, day in settled.items() if day != sign.day}, period.later)

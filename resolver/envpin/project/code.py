@@ -92,6 +92,11 @@ def source_files(root: Path) -> SourceFiles:
     return found
 
 
+def is_standard(module: str) -> bool:
+    """Tell whether some Python has a top-level module of its own."""
+    return module in sys.stdlib_module_names or module in _FORMER_STANDARD
+
+
 def lies_in(path: str, folders: re.Pattern[str]) -> bool:
     return any(map(folders.fullmatch, path.split("/")[:-1]))
 
@@ -131,7 +136,7 @@ class Code:
                     found.append(Import(prefix + words[0], words[-1], not indent))
         return self._imports[path]
 
-    def _files_of(self, name: str, importer: str) -> list[str]:
+    def files_of(self, name: str, importer: str) -> list[str]:
         """Return the project's files that an import runs."""
         folder, parts = importer.split("/")[:-1], name.lstrip(".").split(".")
         dots = len(name) - len(name.lstrip("."))
@@ -163,13 +168,19 @@ class Code:
                 (packages if stem in ("__init__", "__main__") else modules).append(path)
         return [*scripts, *packages], likely if scripts else [*likely, *modules]
 
+    def side_modules(self) -> list[str]:
+        """Return the files directly in the top folders, except those of tests, examples and the like."""
+        paths = (path for path in islice(self.files.python, 2 * _MOST_FILES) if not lies_in(path, SIDE_FOLDER))
+        shallow = (path for path in paths if path.removeprefix("src/").count("/") == 1)
+        return [path for path in shallow if not _SIDE_SCRIPT.fullmatch(path.rpartition("/")[2][:-3])]
+
     def reached_from(self, entries: Collection[str]) -> list[str]:
         """Return these files, and all of the project's that they always import."""
         files = dict.fromkeys(entries)
         waiting = list(files)
         for path in waiting:
             names = (found.name for found in self.imports(path) if found.is_unconditional)
-            for file in (file for name in names for file in self._files_of(name, path) if file not in files):
+            for file in (file for name in names for file in self.files_of(name, path) if file not in files):
                 files[file] = None
                 waiting.append(file)
         return waiting
@@ -183,8 +194,8 @@ class Code:
         for path in paths:
             for name, _, is_unconditional in self.imports(path):
                 top = name.partition(".")[0]
-                is_at_hand = top in sys.stdlib_module_names or top in _FORMER_STANDARD or top in hidden
-                if is_unconditional and top and not is_at_hand and name not in found and not self._files_of(name, path):
+                is_at_hand = is_standard(top) or top in hidden
+                if is_unconditional and top and not is_at_hand and name not in found and not self.files_of(name, path):
                     found[name] = path
         return found
 

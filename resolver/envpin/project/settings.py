@@ -15,7 +15,7 @@ from envpin.util.tables import Table
 _LISTS = ("gpu", "extra", "group", "waive")
 _SWITCHES = ("pypi-only", "relax", "allow-urls")
 _NUMBERS = (*VERSION_FIELDS, "as-of")
-_WORDS = ("platform", "prefer", "min-evidence", "out")
+_WORDS = ("platform", "prefer", "min-evidence", "out", "verify")
 _ALIASES = {"gpus": "gpu", "extras": "extra", "groups": "group"}
 
 

@@ -28,9 +28,7 @@ def add_unlisted(project: Project, code: Code, matrix: Matrix) -> None:
     main = code.reached_from([*sure, *likely])
     reader = _Reader(project, told, modules)
     imported = code.outside_imports(code.reached_from(sure))
-    # What a package's metadata names and does not require is in an extra, and so optional by its authors' word.
-    metadata = " ".join(project.text(path) for path in project.files if path.name.lower() in PACKAGE_FILES)
-    optional = set(map(name_of, re.findall(r"""(?m)(?:["']|^[ \t]*)([A-Za-z][\w.-]*)""", metadata)))
+    optional = named_in_metadata(project)
     for name, path in code.outside_imports(main).items():
         if optional.isdisjoint(modules.providers(name)):
             imported.setdefault(name, path)
@@ -50,12 +48,18 @@ def add_unlisted(project: Project, code: Code, matrix: Matrix) -> None:
         )
 
 
+def named_in_metadata(project: Project) -> set[str]:
+    """Return the names in a package's metadata. One that it does not require is in an extra, and so optional."""
+    metadata = " ".join(project.text(path) for path in project.files if path.name.lower() in PACKAGE_FILES)
+    return set(map(name_of, re.findall(r"""(?m)(?:["']|^[ \t]*)([A-Za-z][\w.-]*)""", metadata)))
+
+
 def _some(names: set[str]) -> str:
     more = len(names) - _MOST_NAMED
     return ", ".join(sorted(names)[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
 
 
-def _is_named_after(distribution: str, module: str) -> bool:
+def is_named_after(distribution: str, module: str) -> bool:
     """Tell whether a name that the project itself gives stands for a module, as `openai-clip` does for `clip`."""
     name, top = (re.sub(r"[-_.]+", "-", text.lower()) for text in (distribution, module.partition(".")[0]))
     return top.replace("-", "") == name.replace("-", "") or f"-{top}-" in f"-{name}-"
@@ -87,7 +91,7 @@ class _Reader:
         providers = self._modules.providers(module)
         if providers and self._modules.is_framework(providers[0]):  # torch-anything is no fork of torch.
             return name == providers[0]
-        return any(_is_named_after(name, wanted) for wanted in (module, *providers))
+        return any(is_named_after(name, wanted) for wanted in (module, *providers))
 
     def provide(self, module: str, importer: str) -> bool:
         """Add the package for an import, if the project lacks it. Return False if none is known."""
@@ -97,7 +101,7 @@ class _Reader:
         same = [name for name in told.packages if name in providers]
         unread = (name for name in told.packages if name not in self._own and not self._modules.knows(name))
         same += [name for name in unread if self._may_hold(name, module)]
-        link = next((link for link in told.links if _is_named_after(_link_name(link), module)), None)
+        link = next((link for link in told.links if is_named_after(_link_name(link), module)), None)
         if same:
             self._add(
                 told.packages[same[0]],
@@ -115,7 +119,7 @@ class _Reader:
         origins = [need.origin for need in self._project.dependencies]
         for name, need in self._told.packages.items():
             is_wanted = name not in self._told.optional or origins.count(need.origin) > 1
-            is_own = any(_is_named_after(name, own.replace("-", "_")) for own in self._own)
+            is_own = any(is_named_after(name, own.replace("-", "_")) for own in self._own)
             if not is_wanted or is_own or name in self._listed:
                 continue
             if matrix.package_named(name).compiles:

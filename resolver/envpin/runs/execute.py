@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from envpin.images.engine import Progress
 from envpin.images.smoke import SmokeOptions, checks_hash, refuse_empty
-from envpin.lock.engine import make_lock
+from envpin.lock.engine import LockJob
 from envpin.matrix.evidence import REPEATS
 from envpin.model.cell import Cell
 from envpin.model.evidence import Record, arch_key, build_key, split_key
@@ -176,7 +176,7 @@ def lock_cell(cells: CellResolver, runner: Runner, cell: Cell, directory: Path) 
     project = Project.from_requirements([*pinned.values(), *unpinned])
     if cell.project:
         project = replace(cells.project, dependencies=[*cells.project.dependencies, *project.dependencies])
-    made = make_lock(project, runner.target(resolved), resolved.matrix, options_for(cell), directory)
+    made = LockJob(project, runner.target(resolved), resolved.matrix, options_for(cell), directory).run()
     if made.lock is None:
         raise _NoLock("; ".join(finding.message for finding in errors_in(made.resolution.findings)))
     return resolved, LockedCell(cell, project, made.lock, made.resolution, directory)

@@ -7,22 +7,26 @@ examples:
   envpin smoke --image myproject --require-gpu --junit smoke.xml
   envpin smoke --venv .venv --gpu a100 --gpu rtx5090      compile for GPUs that are not here
   envpin smoke --venv .venv --check my_kernel.py --only 'file:*'
+  envpin smoke --project                                  the start check of `up`, which runs the project's code
 """
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from envpin import api
+from envpin.cli import live
 from envpin.cli.options import add_common_flags, load_matrix
-from envpin.cli.output import clean, print_json, print_table, say
+from envpin.cli.output import clean, print_findings, print_json, print_table, say
+from envpin.cli.starting import print_start, warn_of_running
 from envpin.images.catalog import image_name
 from envpin.images.report import SmokeReport
 from envpin.images.smoke import SmokeOptions, smoke_image, smoke_venv
 from envpin.matrix.targets import make_target
+from envpin.start.options import checked_timeout
 from envpin.util.errors import InputError
 from envpin.util.files import write_atomic
 
@@ -31,11 +35,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--venv", type=Path, metavar="DIR", help="a virtual or conda environment")
     where.add_argument("--image", metavar="TAG", help="an image on this Docker engine")
+    parser.add_argument(
+        "--project", nargs="?", const=Path(), type=Path, metavar="PATH", help="check that a project starts instead"
+    )
+    parser.add_argument("--verify", metavar="COMMAND", help="with --project, a command that must also succeed")
     parser.add_argument("--gpu", action="append", metavar="NAME", help="a target, present or not; repeatable")
     parser.add_argument("--check", action="append", type=Path, default=[], metavar="FILE", help="add your own check")
     parser.add_argument("--only", action="append", default=[], metavar="GLOB", help="run only the checks so named")
     parser.add_argument("--require-gpu", action="store_true", help="fail the checks that need a GPU if there is none")
-    parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="for each check (default 600)")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each check (default 600)")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
     add_common_flags(parser)
 
@@ -76,10 +84,31 @@ def _print(report: SmokeReport) -> None:
         say("Add --gpu NAME to check the kernels for a GPU that is not here.")
 
 
+def _check_start(args: Namespace) -> int:
+    flags = {"image": args.image, "gpu": args.gpu, "check": args.check, "only": args.only, "junit": args.junit}
+    for flag in (flag for flag, value in {**flags, "require-gpu": args.require_gpu}.items() if value):
+        raise InputError(f"--{flag} is for the smoke kernels, and not for --project", "Run the two apart.")
+    warn_of_running(args.project, as_json=args.json)
+    with live.steps(plain=args.verbose) as progress:
+        keywords = {"venv": args.venv, "verify": args.verify, "timeout": args.timeout, "matrix": args.matrix}
+        report = api.check_start(args.project, progress=progress, **keywords)
+    if args.json:
+        print_json(report.to_json())
+    else:
+        print_table(("check", "status"), ((check.name, check.status) for check in report.checks))
+        say()
+        print_start(report.verdict, ())
+        print_findings(report.findings)
+    return int(report.verdict == "fails")
+
+
 def run(args: Namespace) -> int:
-    if not (math.isfinite(args.timeout) and args.timeout > 0):
-        raise InputError(f"--timeout {args.timeout:g} is not a time", "Give a number of seconds above 0.")
-    options = SmokeOptions(_archs(args), args.check, args.only, args.require_gpu, args.timeout)
+    if args.project is not None:
+        return _check_start(args)
+    if args.verify:
+        raise InputError("--verify is part of a project's start check", "Add --project.")
+    timeout = checked_timeout(args.timeout) or SmokeOptions.timeout
+    options = SmokeOptions(_archs(args), args.check, args.only, args.require_gpu, timeout)
     if args.image is not None:
         from envpin.images.engine import Engine
 
