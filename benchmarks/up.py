@@ -18,7 +18,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from envpin.util.files import read_toml
+from envpin.util.files import read_toml, write_atomic
 from uv import find_uv_bin
 
 TARGET = ["--gpu", "rtx4090", "--driver", "570"]
@@ -153,16 +153,17 @@ def main():
     parser.add_argument(
         "--ratio", action="store_true", help="also time a warm `up` against lock, sync and import torch"
     )
-    parser.add_argument("--log", type=Path, help="a folder for each checkout's answer and steps, as JSON")
+    parser.add_argument("--log", type=Path, help="keeps each checkout's result, which a later run then reuses")
     args = parser.parse_intermixed_args(own)
     proofs = {case["name"].rpartition("/")[2]: case["proof"] for case in read_toml(args.cases)["repository"]}
     rows = []
     for name in args.names or [name for name in proofs if (args.folder / name).is_dir()]:
-        rows.append(measure(args.folder / name, proofs[name], flags, args))
+        kept = args.log / f"{name}.json" if args.log else None
+        is_done = kept and kept.exists()
+        rows.append(json.loads(kept.read_text()) if is_done else measure(args.folder / name, proofs[name], flags, args))
         print(describe(rows[-1]), flush=True)
-        if args.log:
-            args.log.mkdir(parents=True, exist_ok=True)
-            (args.log / f"{name}.json").write_text(json.dumps(rows[-1], indent=1))
+        if kept:
+            write_atomic(kept, json.dumps(rows[-1], indent=1))
     summarise(rows)
 
 

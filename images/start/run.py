@@ -14,7 +14,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, Sequence
 
 from smoke import hardware
 from smoke.check import Failed, Inconclusive, NotRun, is_own_mistake
@@ -41,10 +41,11 @@ def _is_own(path: str, root: str) -> bool:
     return path.startswith(root + os.sep) and not path.startswith(sys.prefix + os.sep)
 
 
-def _describe(error: BaseException, steps: int = 0) -> dict[str, Any]:
+def _describe(error: BaseException, steps: int = 0, told: Sequence[BaseException] = ()) -> dict[str, Any]:
+    """`told` has the earlier errors, during whose handling this one was met."""
     chain: list[BaseException] = []
     link: BaseException | None = error.__cause__ if isinstance(error, Failed) and error.__cause__ else error
-    while link is not None and link not in chain:
+    while link is not None and link not in chain and not (chain and link in told):
         chain.append(link)
         link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
     parts = []
@@ -78,6 +79,7 @@ class _ProjectProbe:
         self._root = root
         self._entered: set[str] = set()
         self._script: Script | None = None
+        self._raised: list[BaseException] = []
         self.errors: list[dict[str, Any]] = []
         self.is_clean = True
         """False once the fault may be an earlier probe's doing, or may have left a library half imported."""
@@ -111,7 +113,8 @@ class _ProjectProbe:
         script.resolve(script.body)
 
     def _note(self, error: BaseException) -> None:
-        described = _describe(error, self._script.steps if self._script else 0)
+        described = _describe(error, self._script.steps if self._script else 0, self._raised)
+        self._raised.append(error)
         if all(described["line"] != earlier["line"] for earlier in self.errors):
             self.errors.append(described)
         frames = _frames(error)

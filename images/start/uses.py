@@ -17,7 +17,7 @@ def _diffusers() -> None:
 
 def _gradio() -> None:
     gradio = import_module("gradio")
-    interface = gradio.Interface(str, "image", "text")
+    interface = gradio.Interface(lambda image: "", "image", "text")
     getattr(interface, "get_api_info", str)()
 
 

@@ -324,7 +324,8 @@ def _lock_job(
         bool(settings.get("pypi-only")), settings.get("prefer", "proven"), settings.get("min-evidence"), day
     )
     relax, fresh = bool(settings.get("relax")), upgrade or set(map(name_of, _names(upgrade_package)))
-    return LockJob(project, machine, loaded, options, directory, relax, fresh, progress, no_build, for_up), settings
+    job = LockJob(project, machine, loaded, options, directory, relax, fresh, progress, no_build, for_up)
+    return replace(job, usual=root / usual if out else None), settings
 
 
 def _has_gpu(matrix: Matrix) -> bool:

@@ -147,8 +147,12 @@ class _Installer:
                 self._fetch_wheels(packages)
             self.say(f"Removing {_count(extra, 'package')}: not in the lock, or not as locked")
             self._check(self.uv.run(["pip", "uninstall", "--python", str(self.venv.python), *extra]), "uninstall")
+        damaged = current & self.venv.damaged() if current else set()
         for packages in groups.values():
             self._install_wheels(packages)
+        for package in (package for package in lock.wheels if package.name in damaged):
+            self.say(f"{package.name} has lost files")
+            self._install_wheels([package], "--reinstall")
         sources = (*lock.isolated_builds, *lock.torch_builds)
         builds = [source for source in sources if source.name not in current or (rebuild and _may_have_changed(source))]
         for number, package in enumerate(builds, 1):
@@ -177,11 +181,11 @@ class _Installer:
         flags = ["--no-build", "--target", "fetched"]
         self._check(self._install(packages, flags, {"link-mode": "symlink"}), "install the wheels")
 
-    def _install_wheels(self, packages: Sequence[LockedPackage]) -> None:
+    def _install_wheels(self, packages: Sequence[LockedPackage], *flags: str) -> None:
         size = sum(package.files[0].size or 0 for package in packages)
         source = f" from {packages[0].index}" if packages[0].index else ""
         self.say(f"Installing {_count(packages, 'wheel')}{source}" + (f" ({size / 1e6:,.0f} MB)" if size > 1e6 else ""))
-        self._check(self._install(packages, ["--no-build"]), "install the wheels")
+        self._check(self._install(packages, ["--no-build", *flags]), "install the wheels")
         self.venv.redact_origins()
         self.venv.remember({package.name: self._identity(package) for package in packages})
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import os
 import re
@@ -58,6 +59,16 @@ class Venv:
     def installed(self) -> set[str]:
         infos = (info for folder in self.sites for info in folder.glob("*.dist-info"))
         return {canonicalize_name(info.name.partition("-")[0]) for info in infos}
+
+    def damaged(self) -> set[str]:
+        """Return the packages that have lost files, as happens when another that shared them is removed."""
+        names = set[str]()
+        for site in self.sites:
+            for record in site.glob("*.dist-info/RECORD"):
+                paths = (row[0] for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if row)
+                if not all(path.endswith(".pyc") or os.path.lexists(f"{site}/{path}") for path in paths):
+                    names.add(canonicalize_name(record.parent.name.partition("-")[0]))
+        return names
 
     def stamp(self, name: str) -> str:
         """Return a text that changes whenever anyone installs the package again."""

@@ -70,6 +70,8 @@ class LockJob:
     no_build: bool = False
     always_relax: bool = False
     """Whether to relax without the flag, as `up` does."""
+    usual: Path | None = None
+    """The directory of the project's usual lock, if this is another. What `up` found there holds here too."""
 
     def stored(self) -> Lock | None:
         """Return the lock in the directory. One that is damaged is an error, unless all of it is to be replaced."""
@@ -81,7 +83,16 @@ class LockJob:
 
     def run(self) -> LockResult:
         """Write the next lock. With no solution, the result has no lock and nothing is written."""
-        return self.write(self.after(self.stored()))
+        return self.write(self.after(self._with_usual(self.stored())))
+
+    def _with_usual(self, old: Lock | None) -> Lock | None:
+        with suppress(InputError):
+            usual = store.read_lock(self.usual) if self.usual and store.holds_lock(self.usual) else None
+            if usual and (usual.repairs or usual.stays_relaxed):
+                own = [repair for repair in old.repairs if repair not in usual.repairs] if old else []
+                stays_relaxed = usual.stays_relaxed or bool(old and old.stays_relaxed)
+                return replace(old or usual, repairs=(*usual.repairs, *own), stays_relaxed=stays_relaxed)
+        return old
 
     def check(self) -> LockResult:
         """Return the stored lock; or none, with the reasons, if it is missing, stale, edited or now judged broken."""

@@ -12,6 +12,7 @@ from envpin.matrix.modules import Modules
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding
 from envpin.model.finding import Severity
+from envpin.project.code import is_standard
 from envpin.start.outcome import Fault, Outcome
 
 _MOST_NAMED = 4
@@ -26,35 +27,33 @@ def some(names: Sequence[str], most: int = _MOST_NAMED) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
-def explain(alike: Sequence[Outcome], environment: Environment, matrix: Matrix, tried: int | None) -> Finding:
+def explain(alike: Sequence[Outcome], environment: Environment, matrix: Matrix, rejected: Sequence[str]) -> Finding:
     """Return the finding for the outcomes that share one error."""
     first, names = alike[0], some([outcome.probe.name for outcome in alike])
     error = first.line + (f" (at {first.place})" if first.place else "")
     if first.fault.is_undecided:
         why, fix = _UNDECIDED[first.fault]
         return Finding(Cause.NOT_JUDGED, "warning" if first.probe.is_main else "note", f"{names} {why}: {error}", fix)
-    cause, fix = _cause_and_fix(first, environment, matrix, tried)
+    cause, fix = _cause_and_fix(first, environment, matrix, bool(rejected))
+    fix = " ".join([*(f"envpin {attempt}." for attempt in rejected[:3]), fix]).strip()
     severity: Severity = "error" if first.probe.is_main else "warning"
     return Finding(cause, severity, f"{names} {'fail' if alike[1:] else 'fails'}: {error}", fix)
 
 
-def _cause_and_fix(outcome: Outcome, environment: Environment, matrix: Matrix, tried: int | None) -> tuple[Cause, str]:
+def _cause_and_fix(outcome: Outcome, environment: Environment, matrix: Matrix, was_tried: bool) -> tuple[Cause, str]:
     if outcome.fault is Fault.FILE:
         return Cause.FILE_MISSING, "Fetch or make that file. A README most often says where its checkpoints come from."
     missing = [name.owner for name in missing_names(outcome.text) if name.kind == "module"][-1:]
-    if outcome.fault is Fault.PROJECT:
+    if outcome.fault is Fault.PROJECT or outcome.is_own_syntax:
         unbuilt = " If that module is compiled or a submodule, build or fetch it as the README says." * bool(missing)
         return Cause.USER_CODE, f"This lies in the project's own code, which no version of a package changes.{unbuilt}"
-    if (
-        missing
-        and "." not in missing[0]
-        and outcome.fault is Fault.PACKAGES
-        and not Modules(matrix).providers(missing[0])
-    ):
-        fix = f"envpin knows no distribution that holds {missing[0]}, and does not guess. Add it to the requirements."
-        return Cause.PACKAGE_MISSING, fix
+    if missing and "." not in missing[0] and not is_standard(missing[0]):
+        known = Modules(matrix).providers(missing[0])
+        unknown = (
+            f"envpin knows no distribution that holds {missing[0]}, and does not guess. Add it to the requirements."
+        )
+        return Cause.PACKAGE_MISSING, "" if was_tried else f"Add {known[0]} to the requirements." if known else unknown
     diagnosis = diagnose([outcome.text], matrix, venv=environment)
-    searched = f"No repair was found among {tried} other locks." if tried and outcome.fault.is_curable else ""
     if diagnosis.cause is None or (diagnosis.cause in CODE_FAULTS and not diagnosis.certain):
-        return Cause.DOES_NOT_START, f"{searched} --json has the traceback.".strip()
-    return Cause(diagnosis.cause), f"{searched} {diagnosis.findings[0].fix}".strip()
+        return Cause.DOES_NOT_START, "--json has the traceback."
+    return Cause(diagnosis.cause), "" if was_tried and diagnosis.pins else diagnosis.findings[0].fix

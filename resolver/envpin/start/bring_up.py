@@ -113,7 +113,7 @@ def bring_up(job: LockJob, options: UpOptions) -> Startup:
 
     search = RepairSearch(first.job, syncing, check, trial, options.max_trials - first.trials)
     is_complete = options.locked or not options.max_trials or search.run()
-    report = check.report(find_environment(venv.path), search.best.outcomes, tried=search.trials)
+    report = check.report(find_environment(venv.path), search.best.outcomes, search.rejected)
     if not is_complete:
         message = f"the search for repairs stopped at its budget of {options.max_trials} locks"
         gave_up = Finding(Cause.GAVE_UP, "warning", message, "Raise --max-trials to go on.")

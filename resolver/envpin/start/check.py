@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -79,13 +79,18 @@ class StartCheck:
         if self._verify:
             yield Probe("verify", self._verify)
 
-    def report(self, environment: Environment, outcomes: Outcomes, *, tried: int | None = None) -> StartReport:
-        """`tried` is the number of other locks that were installed in search of repairs, if there was a search."""
+    def report(
+        self, environment: Environment, outcomes: Outcomes, rejected: Mapping[str, Sequence[str]] | None = None
+    ) -> StartReport:
+        """`rejected` has, for each error, what was tried in vain."""
         alike: dict[tuple[str, bool], list[Outcome]] = {}
         for outcome in outcomes.values():
             if outcome.fault not in (Fault.NONE, Fault.SKIPPED):
                 alike.setdefault((outcome.line, outcome.probe.is_main), []).append(outcome)
-        findings = [explain(group, environment, self._matrix, tried) for group in alike.values()]
+        findings = [
+            explain(group, environment, self._matrix, (rejected or {}).get(line, ()))
+            for (line, _), group in alike.items()
+        ]
         verdict = _verdict([outcome for outcome in outcomes.values() if outcome.probe.is_main])
         if verdict == "unknown" and not findings:
             fix = "Give --verify a command that starts the project."

@@ -44,7 +44,11 @@ class FaultReader:
         if "skipped" in entry:
             return Outcome(probe, Fault.SKIPPED, redact(entry["skipped"]))
         if "ended" in entry:
-            return self._judged(probe, entry["ended"], printed)
+            frames = frames_in(printed, self.root)
+            is_own = probe.kind in ("file", "verify") and not any(frame.library for frame in frames)
+            # A compiled module that the project loads shows as a frame of the import system.
+            is_own &= not (frames and frames[-1].path.startswith("<frozen importlib"))
+            return Outcome(probe, Fault.PROJECT if is_own else Fault.PACKAGES, entry["ended"], printed, frames)
         if entry.get("code"):
             line = "".join(_ERROR.findall(printed)[-1:]) or exit_text("the command", entry["code"])
             return self._judged(probe, line[:600], printed)

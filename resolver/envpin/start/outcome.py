@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from envpin.images.report import CheckResult
 from envpin.model import Finding
 from envpin.start.probes import Probe
+from envpin.util.paths import bundled
 
 StartVerdict = Literal["starts", "fails", "unknown"]
 _FRAME = re.compile(r'(?m)^ *File "([^"\n]+)", line (\d+)')
@@ -60,8 +61,8 @@ def frames_in(text: str, root: Path) -> tuple[Frame, ...]:
     before, order, last = re.split(
         r"(?s)\(most recent call (last|first)\):(?!.*\(most recent call )|\Z", text, maxsplit=1
     )
-    frames = []
-    for path, line in _FRAME.findall(last or before):
+    frames, ours = [], str(bundled("images"))
+    for path, line in (frame for frame in _FRAME.findall(last or before) if not frame[0].startswith(ours)):
         whole = root / path
         is_own = (
             whole.is_relative_to(root) and not path.startswith("<") and "-packages" not in str(whole)[len(str(root)) :]
@@ -95,6 +96,10 @@ class Outcome(NamedTuple):
     def place(self) -> str:
         """The last line of the project that ran."""
         return next((f"{frame.path}:{frame.line}" for frame in reversed(self.frames) if frame.is_own), "")
+
+    @property
+    def is_own_syntax(self) -> bool:
+        return self.line.startswith("SyntaxError") and bool(self.frames) and self.frames[-1].is_own
 
     def as_check(self) -> CheckResult:
         probe, output = self.probe, self.text[-4000:] if self.status == "failed" else ""

@@ -19,6 +19,11 @@ class Probe(NamedTuple):
     """Whether the verdict hangs on it."""
 
     @property
+    def is_repaired(self) -> bool:
+        """Whether a fault in it is worth a repair. One in a stray script of a side folder is not."""
+        return self.is_main or self.kind != "file" or self.arguments[1] != "stray"
+
+    @property
     def name(self) -> str:
         return self.subject if self.kind == "file" else f"{self.kind}:{self.subject}"
 
@@ -55,7 +60,9 @@ def _probe(code: Code, path: str, is_importable: bool, is_main: bool) -> Probe:
         folders = []
     if stem == "__init__" and folders:
         return Probe("file", path, (".".join(folders), "import", *search), is_main)
-    role = "import" if is_importable and stem != "__main__" else "main" if is_main else "module"
+    folder = path.rpartition("/")[0]
+    side = "module" if folder == "scripts" or f"{folder}/__init__.py" in code.files.python else "stray"
+    role = "import" if is_importable and stem != "__main__" else "main" if is_main else side
     return Probe("file", path, (".".join([*folders, stem]), role, *search), is_main)
 
 

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from envpin.host.environment import Environment, find_environment
-from envpin.install.sync import VenvSync
+from envpin.install.sync import BuildError, VenvSync
 from envpin.install.venv import MissingPython
 from envpin.lock.engine import LockJob
 from envpin.lock.plan import is_gpu_code
 from envpin.lockfile.model import Lock, LockResult, Repair
 from envpin.matrix.modules import Modules
 from envpin.model import Cause
+from envpin.model.finding import errors_in
 from envpin.model.period import days_after
 from envpin.model.requirements import name_of
 from envpin.runs.scrub import one_line
@@ -25,7 +26,6 @@ from envpin.start.check import Outcomes, StartCheck
 from envpin.start.offers import Offers
 from envpin.start.outcome import Fault, Outcome
 from envpin.util.errors import EnvpinError, OutsideError
-from envpin.util.log import debug
 
 _STEPS = (-120, 120, -365, 365, -730, -1460)
 """The days by which the period is moved, in search of one in which the probe gets further."""
@@ -69,6 +69,9 @@ class RepairSearch:
         self._seen = {first.lock.hash: first}
         self._broken: set[str] = set()
         """The locks that do not install."""
+        self.rejected: dict[str, list[str]] = {}
+        """For each error, the pins that were tried in vain, and why."""
+        self._why = ""
 
     def run(self) -> bool:
         """Repair what can be, and leave `best` installed, even after an interrupt. False: the budget ran out."""
@@ -103,14 +106,12 @@ class RepairSearch:
         yield from (("pins", outcome) for outcome in main)
         if self._job.options.dating == "auto":
             yield from (("date", outcome) for outcome in main if self._may_be_dated(outcome))
-        yield from (("pins", outcome) for outcome in curable if not outcome.probe.is_main)
+        yield from (("pins", outcome) for outcome in curable if outcome.probe.is_repaired)
 
     def _may_be_dated(self, outcome: Outcome) -> bool:
         """No day helps where the project itself imports a distribution that no lock has."""
         is_absent = outcome.line.startswith("ModuleNotFoundError") and "." not in outcome.line
-        return not (is_absent and outcome.frames and outcome.frames[-1].is_own) and not (
-            outcome.line.startswith("SyntaxError") and outcome.frames and outcome.frames[-1].is_own
-        )
+        return not (is_absent and outcome.frames and outcome.frames[-1].is_own) and not outcome.is_own_syntax
 
     def _restore(self) -> None:
         if self._installed != self.best.lock.hash:
@@ -138,7 +139,7 @@ class RepairSearch:
         try:
             result = replace(self._job, upgrade=False, progress=self._detail).draft(kept, [*earlier, repair])
             if result.lock is None or result.lock.hash in self._broken:
-                debug("no lock: %s", "".join(finding.message for finding in result.resolution.findings[:1]))
+                self._why = "".join(error.message for error in errors_in(result.resolution.findings)[:1])
                 return None
             # That a lock which was never written had other pins is no news.
             told = (
@@ -154,7 +155,9 @@ class RepairSearch:
         except EnvpinError as error:
             if isinstance(error, OutsideError) and not isinstance(error, MissingPython):
                 raise
-            debug("the repair cannot be made: %s", error.message)
+            self._why = (
+                f"{error.package} does not build: {error.line}" if isinstance(error, BuildError) else error.message
+            )
             return None
         self._broken.remove(trial.lock.hash)
         self._seen[trial.lock.hash] = trial
@@ -189,6 +192,10 @@ class RepairSearch:
                 is_new = obstacle.line not in (fault.line, goal.line) and obstacle.fault.is_curable
                 if is_new and length < _LONGEST_CHAIN and (better := self._by_pins(trial, obstacle, goal, length + 1)):
                     return better
+                self._why = f"then {obstacle.probe.name} fails: {obstacle.line}"
+            verdict = f"{repair}, but {one_line(self._why, 200) or 'it does not install'}"
+            self._say(f"Not kept: {verdict}")
+            self.rejected.setdefault(fault.line, []).append(verdict)
         return None
 
     def _by_date(self, goal: Outcome) -> Trial | None:
@@ -207,6 +214,7 @@ class RepairSearch:
                             return better
                     if better := self._settled(trial, goal):
                         return better
+        self.rejected.setdefault(goal.line, []).append("moved the period back and forth, but no day helped")
         return None
 
     def _on_day(self, day: str, goal: Outcome, kept: Lock | None) -> Trial | None:

@@ -44,7 +44,7 @@ _FORMS = (
         f"(){_ISSUED_TOKEN}",
     ),
 )
-_NOT_A_CREDENTIAL = r"(?i)(?:pad|bos|eos|unk|sep|cls|mask|next|unexpected|invalid)[_ ]token\Z"
+_NOT_A_CREDENTIAL = r"(?i)(?:(?:pad|bos|eos|unk|sep|cls|mask|next|unexpected|invalid)[_ ]|\btik)token\Z"
 _NAMES_A_BUILD = r"cu\d+|rocm[\d.]+|cpu|xpu|v?\d+(\.\d+){1,2}([+.]\w*[a-z]\w*)?"
 
 _in_urls: dict[str, set[str]] = {}
