@@ -108,14 +108,18 @@ def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) 
             problem = f"has Python {has[1]}" if current and has else "has no working Python"
             hint = "Remove it, or give another --venv."
             raise InputError(f"{venv.path} {problem}, and the lock is for {lock.python}", hint)
-    elif venv.path.exists() and (not venv.path.is_dir() or any(venv.path.iterdir())):
+    elif venv.path.exists() and not venv.is_ours and (not venv.path.is_dir() or any(venv.path.iterdir())):
         hint = "Give --venv a new or empty directory."
         raise InputError(f"{venv.path} exists and is not a virtual environment", hint)
     chosen = _interpreter(lock, wanted, python)
     say(f"Making {venv.path} with Python {chosen.version if chosen else lock.python}")
     request = str(chosen.path) if chosen else f"cpython{wanted}"
-    clear = ["--clear"] if venv.is_ours else ["--allow-existing"]
-    outcome = uv.run(["venv", "--no-project", *clear, "--python", request, str(venv.path)])
+    clear = "--clear" if (venv.path / "pyvenv.cfg").is_file() else "--allow-existing"
+    try:
+        outcome = uv.run(["venv", "--no-project", clear, "--python", request, str(venv.path)])
+    finally:
+        if venv.path.is_dir():  # After an interrupt too, so that the next run knows it for its own.
+            venv.remember({})
     if not outcome.ok and chosen:
         raise OutsideError(f"cannot make {venv.path}: {outcome.error}", "Check the path and the free disk space.")
     if not outcome.ok:
@@ -124,7 +128,6 @@ def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) 
             f"Install it (`pyenv install {lock.python}`, or `conda create -n py python={lock.python}`), name it with "
             "--python PATH, or lock again with a --python that you have.",
         )
-    venv.remember({})
 
 
 def _refuse_planted(venv: Venv, uv: Uv) -> None:

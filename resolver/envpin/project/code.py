@@ -20,6 +20,7 @@ _MOST_ENTRIES = 100_000
 _MOST_FILES = 1_000
 _MOST_CHARACTERS = 5_000_000
 _LARGEST_FILE = 1_000_000
+_NATIVE = (".c", ".cc", ".cpp", ".h", ".hpp", ".cuh", ".pyx", ".so", ".pyd")
 VENDORED = re.compile(r"third.?party|3rd.?party|vendor(ed)?|extern(al)?s?|submodules|deps", re.IGNORECASE)
 SIDE_FOLDER = re.compile(
     r"tests?|testing|examples?|samples|demos?|benchmarks?|notebooks?|tools|docker|deploy(ment)?|ci|assets|"
@@ -73,11 +74,13 @@ class SourceFiles(NamedTuple):
 
     python: list[str]
     cuda: list[str]
+    native: list[str]
+    """Compiled modules, and their other sources."""
 
 
 def source_files(root: Path) -> SourceFiles:
     """Return a project's Python and CUDA files, shallowest first, outside environments, builds and hidden folders."""
-    found, waiting, seen = SourceFiles([], []), [""], 0
+    found, waiting, seen = SourceFiles([], [], []), [""], 0
     for prefix in waiting:
         # One level at a time: before Python 3.12, os.walk overflows the stack in a deep tree.
         _, folders, names = next(os.walk(os.path.join(root, prefix)), ("", [], []))
@@ -87,6 +90,7 @@ def source_files(root: Path) -> SourceFiles:
         waiting += [f"{path}/" for path in below if not os.path.islink(os.path.join(root, path))]
         found.python.extend(prefix + name for name in sorted(names) if name.endswith(".py"))
         found.cuda.extend(prefix + name for name in sorted(names) if name.lower().endswith(".cu"))
+        found.native.extend(prefix + name for name in names if name.endswith(_NATIVE))
         if (seen := seen + len(names) + len(below)) > _MOST_ENTRIES:
             break
     return found

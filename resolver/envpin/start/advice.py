@@ -8,11 +8,13 @@ from envpin.diagnose.diagnosis import diagnose
 from envpin.diagnose.missing import missing_names
 from envpin.diagnose.signatures import CODE_FAULTS
 from envpin.host.environment import Environment
+from envpin.lockfile.model import Repair
 from envpin.matrix.modules import Modules
 from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding
 from envpin.model.finding import Severity
 from envpin.project.code import is_standard
+from envpin.runs.scrub import one_line
 from envpin.start.outcome import Fault, Outcome
 
 _MOST_NAMED = 4
@@ -25,6 +27,10 @@ _UNDECIDED = {
 
 def some(names: Sequence[str], most: int = _MOST_NAMED) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def trying(repair: Repair) -> str:
+    return f"Trying a repair for {repair.check} ({one_line(repair.error, 80)}): {repair}"
 
 
 def explain(alike: Sequence[Outcome], environment: Environment, matrix: Matrix, rejected: Sequence[str]) -> Finding:

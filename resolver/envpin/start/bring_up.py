@@ -107,17 +107,16 @@ def bring_up(job: LockJob, options: UpOptions) -> Startup:
         return Startup("fails", (*errors, *result.resolution.findings), result.resolution, result.lock, result.files)
     say("Checking that it starts")
     trial = Trial(first.written(), check.run(find_environment(venv.path)), is_whole=True)
-    # The check is run again after a failure, since the machine may have been mended. The same search is not.
-    if report and report.checks == tuple(outcome.as_check() for outcome in trial.outcomes.values()):
-        return _finish(trial.result, report, options, syncing, 0)
-
     search = RepairSearch(first.job, syncing, check, trial, options.max_trials - first.trials)
-    is_complete = options.locked or not options.max_trials or search.run()
-    report = check.report(find_environment(venv.path), search.best.outcomes, search.rejected)
-    if not is_complete:
-        message = f"the search for repairs stopped at its budget of {options.max_trials} locks"
-        gave_up = Finding(Cause.GAVE_UP, "warning", message, "Raise --max-trials to go on.")
-        report = replace(report, findings=(*report.findings, gave_up))
+    # The check is run again after a failure, since the machine may have been mended. The same search is not.
+    ends = [(outcome.probe.name, outcome.line) for outcome in trial.outcomes.values()]
+    if not report or ends != [(earlier.name, earlier.detail) for earlier in report.checks]:
+        is_complete = options.locked or not options.max_trials or search.run()
+        report = check.report(find_environment(venv.path), search.best.outcomes, search.rejected)
+        if not is_complete:
+            message = f"the search for repairs stopped at its budget of {options.max_trials} locks"
+            gave_up = Finding(Cause.GAVE_UP, "warning", message, "Raise --max-trials to go on.")
+            report = replace(report, findings=(*report.findings, gave_up))
     memo.remember(venv, memo.state_of(search.best.lock, check.root, venv, options), report)
     return _finish(search.best.result, report, options, syncing, first.trials + search.trials)
 

@@ -47,9 +47,13 @@ class StartCheck:
     @cached_property
     def _imported(self) -> list[str]:
         """The top-level modules that the entry points, and what they import, name anywhere."""
-        sure, likely = self.code.entry_points(self._named)
-        names = (found.name for path in self.code.reached_from([*sure, *likely]) for found in self.code.imports(path))
+        names = (found.name for path in self._reached for found in self.code.imports(path))
         return sorted({name.partition(".")[0] for name in names} - {""})
+
+    @cached_property
+    def _reached(self) -> list[str]:
+        sure, likely = self.code.entry_points(self._named)
+        return self.code.reached_from([*sure, *likely])
 
     @cached_property
     def _named(self) -> set[str]:
@@ -60,7 +64,7 @@ class StartCheck:
         child = Child(environment, self.root, self._timeout, self._say)
         probes = only or list(self._probes(child))
         reader = FaultReader(self.root, self._matrix, self.own_modules, self._has_gpu)
-        return {probe: reader.outcome(probe, entry) for probe, entry in child.run(probes)}
+        return {probe: reader.outcome(probe, entry) for probe, entry in child.run(probes).items()}
 
     def _probes(self, child: Child) -> Iterator[Probe]:
         inputs, own = Inputs.of(self.project), installed_packages(child.environment).get(self.project.name)
@@ -69,9 +73,12 @@ class StartCheck:
         listed = [need.name for need in inputs.dependencies] + [link.name for link in self.project.links if link.name]
         survey = child.survey(sorted({*listed} - {self.project.name}), self._imported)
         self._has_gpu, self._is_offline = bool(survey["gpus"]), survey["offline"]
-        # The project's files come first, so that they load the libraries in their own order.
         yield from files
-        for row in survey["probes"]:
+        # What the files do not load comes first. By the time of the rest, they will have cached its bytecode.
+        loaded = {name.partition(".")[0] for name in self.code.outside_imports(self._reached)}
+        for row in sorted(
+            survey["probes"], key=lambda row: row["kind"] != "import" or not loaded.isdisjoint(row["about"])
+        ):
             is_used = not any(probe.is_main for probe in files) or not {*row["about"]}.isdisjoint(self._imported)
             yield Probe(
                 row["kind"], row["subject"], tuple(row.get("arguments", ())), is_used or row["kind"] == "kernel"

@@ -9,9 +9,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from envpin.host.environment import Environment
@@ -40,6 +42,7 @@ class Child:
     timeout: float | None
     """For each probe. Unless it is given, a probe that does nothing for a while is taken to hang too."""
     say: Callable[[str], None]
+    _stop: Event = field(default_factory=Event)
 
     def survey(self, dependencies: Sequence[str], imported: Sequence[str]) -> Entry:
         [entry] = self._process({"survey": dependencies, "imported": imported}, [Probe("import", "")])
@@ -49,16 +52,29 @@ class Child:
             raise OutsideError(f"the start check did not begin: {entry['ended']}. {said}".strip(), hint)
         return entry
 
-    def run(self, probes: Sequence[Probe]) -> Iterator[tuple[Probe, Entry]]:
-        """Yield each probe's entry. They share a process, so a fault that may be an earlier one's is tried afresh."""
+    def run(self, probes: Sequence[Probe]) -> dict[Probe, Entry]:
+        """Return each probe's entry. The project's files and its dependencies are tried side by side."""
+        files = [probe for probe in probes if probe.kind == "file"]
+        libraries = [probe for probe in probes if probe.kind not in ("file", "verify")]
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                beside = pool.submit(dict, self._in_turn(libraries))
+                entries = {**dict(self._in_turn(files)), **beside.result()}
+            except BaseException:
+                self._stop.set()
+                raise
+        entries.update(self._in_turn([probe for probe in probes if probe.kind == "verify"]))
+        return {probe: entries[probe] for probe in probes}
+
+    def _in_turn(self, probes: Sequence[Probe]) -> Iterator[tuple[Probe, Entry]]:
+        """These share a process, so a fault that may be an earlier probe's doing is tried afresh."""
         waiting = list(probes)
         while waiting:
-            batch = [probe for probe in waiting if probe.kind != "verify"] or waiting[:1]
-            for number, entry in enumerate(self._process({"probes": [probe._asdict() for probe in batch]}, batch)):
+            entries = self._process({"probes": [probe._asdict() for probe in waiting]}, waiting)
+            for number, entry in enumerate(entries):
                 if number and (entry.get("spoiled") or entry.get("crashed")):
                     break
-                waiting.remove(batch[number])
-                yield batch[number], entry
+                yield waiting.pop(0), entry
 
     def _process(self, job: Mapping[str, object], probes: Sequence[Probe]) -> list[Entry]:
         with tempfile.TemporaryDirectory(prefix="envpin-") as name:
@@ -68,14 +84,13 @@ class Child:
             (folder / "job").write_text(json.dumps({**job, "root": str(self.root), "report": str(report)}))
             command = [self.environment.executable, bundled("images") / "start", folder / "job"]
             options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "start_new_session": True}
-            with log.open("wb") as out:
+            with log.open("wb") as out, ExitStack() as cleanup:
                 try:
                     with running(command, stdout=out, cwd=self.root, env=self._variables(), **options) as process:
+                        cleanup.callback(_end_group, process.pid)
                         self._watch(process, report, log, probes)
                 except _Hung as hung:
                     ended = str(hung)
-                with suppress(OSError, AttributeError):  # What the project left running. Windows has no groups.
-                    os.killpg(process.pid, signal.SIGKILL)
             entries: list[Entry] = [json.loads(line) for line in report.read_bytes().split(b"\n")[:-1]]
             if len(entries) < len(probes) and not (entries and entries[-1].get("spoiled")):
                 why = ended or exit_text("the interpreter", process.returncode)
@@ -96,7 +111,7 @@ class Child:
     def _watch(self, process: subprocess.Popen[Any], report: Path, log: Path, probes: Sequence[Probe]) -> None:
         """Wait for the process to end, and raise `_Hung` if one probe takes too long."""
         limit, done, began, worked, work = self.timeout or TIMEOUT_SECONDS, -1, 0.0, 0.0, 0.0
-        while True:
+        while not self._stop.is_set():
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.2)
                 return
@@ -112,6 +127,13 @@ class Child:
                 raise _Hung(f"it did not end, and did nothing for {IDLE_SECONDS} seconds")
             if log.stat().st_size > _MOST_PRINTED:
                 raise _Hung(f"it did not end, and printed over {_MOST_PRINTED // 10**6} MB")
+        raise KeyboardInterrupt
+
+
+def _end_group(leader: int) -> None:
+    """End what the project left running. Windows has no such groups."""
+    with suppress(OSError, AttributeError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def exit_text(who: str, code: int) -> str:

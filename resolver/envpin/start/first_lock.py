@@ -15,6 +15,7 @@ from envpin.lockfile.model import LockResult
 from envpin.model import Cause, Finding
 from envpin.model.finding import FindingsError
 from envpin.runs.scrub import one_line
+from envpin.start.advice import trying
 from envpin.start.offers import Offers
 from envpin.start.options import UpOptions
 from envpin.util.errors import EnvpinError
@@ -100,10 +101,9 @@ class FirstLock:
             return False
         if not (repair := self._offers.instead_of_building(error.package, lock)):
             return False
-        self._syncing.say(f"{error.package} does not build: {one_line(error.line, 200)}")
-        self._syncing.say(f"Trying a repair: {repair}")
         self.trials += 1
         repair = repair._replace(check=f"build:{error.package}", error=one_line(error.line))
+        self._syncing.say(trying(repair))
         return self._take(replace(self.job, upgrade=False).draft(lock, [*lock.repairs, repair]))
 
     def _take(self, result: LockResult) -> bool:

@@ -31,7 +31,7 @@ def state_of(lock: Lock, root: Path, venv: Venv, options: UpOptions) -> str:
     sources, named = source_files(root), list[str]()
     with suppress(ValueError):
         named = shlex.split(options.verify)
-    files = [root / name for name in (*sources.python, *sources.cuda, *named)]
+    files = [root / name for name in (*sources.python, *sources.cuda, *sources.native, *named)]
     files += [venv.python, *(bundled("images") / "start").glob("*.py"), *Path(__file__).parent.glob("*.py")]
     entries = [entry for site in venv.sites for entry in site.iterdir() if entry.name != "__pycache__"]
     files += [entry for entry in entries if entry.suffix == ".dist-info"]

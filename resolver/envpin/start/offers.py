@@ -40,9 +40,11 @@ class Offers:
 
     def of(self, outcome: Outcome, lock: Lock, environment: Environment) -> list[Repair]:
         """Return the repairs for an outcome. `environment` must still hold `lock`."""
-        absent = [name.owner for name in missing_names(outcome.text)[-1:] if name.kind == "module"]
+        # Of several, the first is the cause, and the others came from the code that handled it.
+        missing = missing_names(outcome.text)
+        absent = [name.owner for name in missing if name.kind == "module" == missing[-1].kind]
         ways: list[Sequence[str]] = [[name] for module in absent for name in self._holders(module, lock, environment)]
-        if not absent or "." in absent[0] or not ways:
+        if not absent or "." in absent[-1] or not ways:
             ways = [*self._diagnosed(outcome, environment), *ways]
         repairs = [repair for pins in ways if (repair := self.from_pins(pins, lock))]
         if outcome.fault is Fault.PYTHON and not self._job.target.python:

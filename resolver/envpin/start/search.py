@@ -22,6 +22,7 @@ from envpin.model.finding import errors_in
 from envpin.model.period import days_after
 from envpin.model.requirements import name_of
 from envpin.runs.scrub import one_line
+from envpin.start.advice import trying
 from envpin.start.check import Outcomes, StartCheck
 from envpin.start.offers import Offers
 from envpin.start.outcome import Fault, Outcome
@@ -72,24 +73,13 @@ class RepairSearch:
         self.rejected: dict[str, list[str]] = {}
         """For each error, the pins that were tried in vain, and why."""
         self._why = ""
+        self._searched: set[tuple[str, str]] = set()
 
     def run(self) -> bool:
         """Repair what can be, and leave `best` installed, even after an interrupt. False: the budget ran out."""
         try:
-            # Pins are cheap, so every fault gets those before any gets a search by date.
-            given_up: set[tuple[object, str]] = set()
-            while attempt := next(
-                ((way, goal) for way, goal in self._attempts() if (way, goal.line) not in given_up), None
-            ):
-                way, goal = attempt
-                given_up.add((way, goal.line))
-                self._say(f"{goal.probe.name} fails: {one_line(goal.line, 200)}")
-                if better := self._by_pins(self.best, goal, goal) if way == "pins" else self._by_date(goal):
-                    self._say(
-                        f"Keeping: {'; '.join(str(r) for r in better.lock.repairs if r not in self.best.lock.repairs)}"
-                    )
-                    better.result = self._job.write(better.result)
-                    self.best = better
+            while self._improve():
+                pass
         except _BudgetSpent:
             self._restore()
             return False
@@ -100,7 +90,20 @@ class RepairSearch:
         self._restore()
         return True
 
+    def _improve(self) -> bool:
+        """Keep the first repair that helps. Each error gets one search of each kind."""
+        for way, goal in self._attempts():
+            if (way, goal.line) not in self._searched:
+                self._searched.add((way, goal.line))
+                if better := self._by_pins(self.best, goal, goal) if way == "pins" else self._by_date(goal):
+                    new = (repair for repair in better.lock.repairs if repair not in self.best.lock.repairs)
+                    self._say(f"Kept: {'; '.join(map(str, new))}")
+                    self.best = replace(better, result=self._job.write(better.result))
+                    return True
+        return False
+
     def _attempts(self) -> Iterator[tuple[str, Outcome]]:
+        """Pins are cheap, so every main fault gets those before any gets a search by date."""
         curable = [outcome for outcome in self.best.outcomes.values() if outcome.fault.is_curable]
         main = [outcome for outcome in curable if outcome.probe.is_main]
         yield from (("pins", outcome) for outcome in main)
@@ -126,8 +129,7 @@ class RepairSearch:
         return find_environment(self._syncing.venv.path)
 
     def _detail(self, text: str) -> None:
-        """Pass a line on as a detail, unless it tells of a script that runs or a secret that is sent."""
-        self._say(text if text.startswith(("Running", "Sending", "Building")) else f"  {text.strip()}")
+        self._say(f"  {text.strip()}")
 
     def _try(self, base: Trial, repair: Repair, cause: Outcome, kept: Lock | None) -> Trial | None:
         """Return the trial of one more repair, with the pins of `kept` where they fit; or None if it cannot be made."""
@@ -135,7 +137,7 @@ class RepairSearch:
         earlier = [other for other in base.lock.repairs if not (other.as_of and repair.as_of)]
         if self.trials >= self._budget:
             raise _BudgetSpent
-        self._say(f"Trying a repair: {repair}")
+        self._say(trying(repair))
         try:
             result = replace(self._job, upgrade=False, progress=self._detail).draft(kept, [*earlier, repair])
             if result.lock is None or result.lock.hash in self._broken:
