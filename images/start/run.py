@@ -12,6 +12,8 @@ import subprocess
 import sys
 import traceback
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, Sequence
@@ -72,6 +74,22 @@ def _forget_own_modules(root: str) -> None:
                 del sys.modules[name]
 
 
+class _RootFinder:
+    """Finds the checkout itself as a package, whose folder's name need not be one that Python allows."""
+
+    def __init__(self, name: str, root: str) -> None:
+        self._name, self._root = name, root
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        if name != self._name:
+            return None
+        init = os.path.join(self._root, "__init__.py")
+        spec = spec_from_file_location(name, init) if os.path.isfile(init) else ModuleSpec(name, None)
+        assert spec
+        spec.submodule_search_locations = [self._root]
+        return spec
+
+
 class _ProjectProbe:
     """One of the project's files. Past a fault that may lie with this machine, the later imports are still tried."""
 
@@ -86,7 +104,11 @@ class _ProjectProbe:
 
     def run(self, path: str, module: str, role: str, *search: str) -> None:
         file = os.path.join(self._root, *path.split("/"))
-        _set_path(self._root, [os.path.normpath(os.path.join(self._root, folder)) for folder in search])
+        folders = (os.path.normpath(os.path.join(self._root, folder)) for folder in search if folder != "..")
+        _set_path(self._root, list(folders))
+        sys.meta_path[:] = (finder for finder in sys.meta_path if not isinstance(finder, _RootFinder))
+        if ".." in search:
+            sys.meta_path.insert(0, _RootFinder(module.partition(".")[0], self._root))
         sys.argv[:] = [file]
         with suppress(_Enough):
             try:

@@ -76,6 +76,7 @@ def test_starts(check, files):
         ({"main.py": "try:\n    import absent\nexcept ImportError:\n    exit(1)"}, "package-missing", "absent"),
         ({"main.py": "import cli\nimport absent", "cli.py": PARSES}, "package-missing", "absent"),
         ({"main.py": "import lib.broken"}, "system-library-missing", "install libgl1"),
+        ({"pkg/__init__.py": "raise OSError('Bad git executable.')"}, "system-library-missing", "install git"),
         ({"pkg/__init__.py": "open('weights/model.pt')"}, "file-missing", "weights/model.pt"),
         ({"pkg/__init__.py": "1 / 0"}, "user-code", "ZeroDivisionError: division by zero (at pkg/__init__.py:1)"),
         ({"main.py": "from own import b", "own.py": "a = 1"}, "user-code", "cannot import name 'b'"),
@@ -107,6 +108,15 @@ def test_what_the_check_cannot_give_is_unknown_and_hides_no_later_fault(check, m
     assert (report.verdict, report.checks[0].status) == ("unknown", "not-run")
     assert words in report.findings[0].message
     assert check({"pkg/__init__.py": f"{code}\nimport absent"}).verdict == "fails"
+
+
+@pytest.mark.parametrize("folder", ["my-nodes", "3d.nodes"])
+def test_a_checkout_that_is_itself_a_package_gets_a_name_that_python_allows(tmp_path, bare_venv, folder):
+    (root := tmp_path / folder).mkdir()
+    (root / "requirements.txt").write_text("lib")
+    (root / "__init__.py").write_text("from . import nodes")
+    (root / "nodes.py").write_text("import lib\nassert all(map(str.isidentifier, __name__.split('.')))")
+    assert envpin.check_start(root, venv=bare_venv).verdict == "starts"
 
 
 def test_nothing_to_import_is_unknown(check):

@@ -61,7 +61,7 @@ def system_needs(matrix: Matrix, name: str) -> str:
 
 
 def library_advice(matrix: Matrix, error: str) -> str:
-    """Return a sentence that names the system packages of the shared libraries which an error names."""
+    """Return a sentence that names the system packages of the libraries and programs which an error names."""
     tables = (document.get("system_libraries", {}) for document in matrix.with_bundled("images.toml"))
     held = {library: name for table in tables for library, name in table.get("names", {}).items()}
     return _install(name for library, name in held.items() if library in error)

@@ -86,7 +86,8 @@ class FaultReader:
             kind == "EOFError" or (kind == "KeyError" and "__getitem__" in last and "os" in last)
         ):
             return Fault.INPUT
-        if cause in _OF_THE_SYSTEM:
+        is_program_missing = kind == "FileNotFoundError" and "in _execute_child" in last
+        if cause in _OF_THE_SYSTEM or is_program_missing:
             return Fault.SYSTEM
         top = missing[-1].owner.partition(".")[0] if missing else ""
         if kind == "SyntaxError" or cause == Cause.PYTHON_UNSUPPORTED or is_standard(top):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
@@ -55,7 +56,7 @@ def _probe(code: Code, path: str, is_importable: bool, is_main: bool) -> Probe:
     *folders, stem = path.removeprefix(f"{top}/").removesuffix(".py").split("/")
     search = list(dict.fromkeys([*_own_folder(code, path), top, ""]))
     if _climbs_to_the_root(code, path):  # The checkout is itself a package, as a plugin is.
-        folders, search = [code.root.name, *path.split("/")[:-1]], [*search, ".."]
+        folders, search = [re.sub(r"\W|^(?=\d)", "_", code.root.name), *path.split("/")[:-1]], [*search, ".."]
     elif search[0] != top:
         folders = []
     if stem == "__init__" and folders:
@@ -68,7 +69,7 @@ def _probe(code: Code, path: str, is_importable: bool, is_main: bool) -> Probe:
 
 def _climbs_to_the_root(code: Code, path: str) -> bool:
     dots = (len(found.name) - len(found.name.lstrip(".")) for found in code.imports(path) if found.is_unconditional)
-    return max(dots, default=0) > path.count("/") and "." not in code.root.name
+    return max(dots, default=0) > path.count("/")
 
 
 def _own_folder(code: Code, path: str) -> Iterator[str]:
