@@ -48,7 +48,8 @@ def prove(proof, folder):
     """Return an empty text if the proof passes, or else its last line."""
     if not (folder / ".venv/bin/python").exists():
         return "nothing was installed"
-    done = run([*OFFLINE, "sh", "-c", proof], folder, 600)
+    # Some releases of JAX refuse to start without a GPU, which is no fault of the set.
+    done = run([*OFFLINE, "env", "JAX_PLATFORMS=cpu", "sh", "-c", proof], folder, 600)
     return (
         "".join((done.stdout + done.stderr).strip().splitlines()[-1:])[:200] or "no output" if done.returncode else ""
     )

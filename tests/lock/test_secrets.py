@@ -235,6 +235,8 @@ def test_no_command_lets_a_secret_out(world, monkeypatch, tmp_path, docker):
     run("lock", world.root / "requirements-more.txt", *target, "--out", made / "lock")
     run("lock", world.root, *target)
     run("sync", world.root, "--venv", made / "venv")
+    # The proof fails and prints a secret, which the answer and the environment's record of it would then hold.
+    run("up", world.root, *target, "--venv", made / "venv", "--verify", 'echo "$PIP_INDEX_URL"; exit 1', code=1)
     run("doctor", "--venv", made / "venv", *target, "--save", made / "machine.toml")
     run(
         "smoke",

@@ -27,7 +27,7 @@ def project(world, tmp_path_factory, monkeypatch):  # noqa: F811
         result.errors = [found for found in result.json.get("findings", ()) if found["severity"] == "error"]
         return result
 
-    world.release, world.up = release, up
+    world.release, world.up, world.target = release, up, TARGET
     world.installed = lambda: {path.stem for path in world.venv.glob("lib/*/site-packages/*.dist-info")}
     return world
 

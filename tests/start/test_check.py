@@ -119,6 +119,15 @@ def test_a_checkout_that_is_itself_a_package_gets_a_name_that_python_allows(tmp_
     assert envpin.check_start(root, venv=bare_venv).verdict == "starts"
 
 
+def test_what_jax_refuses_without_a_gpu_is_tried_on_the_cpu(check, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    code = "import lib, os\nassert os.getenv('JAX_PLATFORMS'), 'Unable to initialize backend; set JAX_PLATFORMS=cpu'\n"
+    report = check({"pkg/__init__.py": code})
+    assert (report.verdict, report.findings[0].fix) == ("unknown", "With JAX_PLATFORMS=cpu it starts here too.")
+    assert "takes 0 positional" in check({"pkg/__init__.py": f"{code}lib.here(1)"}).findings[0].message
+
+
 def test_nothing_to_import_is_unknown(check):
     assert check({}).verdict == "unknown"
 

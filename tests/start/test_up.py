@@ -14,7 +14,6 @@ from envpin.util.paths import cache_dir
 from envpin.uv.process import Uv, UvOutput
 from lock.conftest import PYTHON
 from lock.fake_index import sdist, wheel
-from start.conftest import TARGET
 
 TORCH = {"requirements.txt": "torch==2.1.2\n", "train.py": "import torch\n"}
 LIB = {"requirements.txt": "lib\n", "main.py": "import lib\n"}
@@ -72,7 +71,7 @@ def test_a_removed_name_is_pinned_and_everyone_gets_the_repair(shapes, tmp_path)
     assert shapes.files() == stored
     assert shapes.lock(None, "--upgrade").versions["shapes"] == "1.1"
     for out in (tmp_path / "image", shapes.root):
-        assert shapes.cli("dockerfile", shapes.root, *TARGET, "--base", "local", "--out", out).code == 0
+        assert shapes.cli("dockerfile", shapes.root, *shapes.target, "--base", "local", "--out", out).code == 0
     assert "shapes==1.1" in (tmp_path / "image/requirements.txt").read_text()
     shutil.rmtree(shapes.venv)
     assert shapes.sync().code == 0
@@ -227,7 +226,7 @@ def test_a_name_that_python_dropped_brings_an_older_python(project):
     if not next(interpreters.installed("3.9"), None):
         pytest.skip("needs Python 3.9")
     project.release("lib", "1.0", "from collections import Iterable")
-    result = project.up({**LIB, ".python-version": PYTHON}, target=TARGET[:4])
+    result = project.up({**LIB, ".python-version": PYTHON}, target=project.target[:4])
     assert (result.verdict, result.lock.python, result.json["repairs"][0]["python"]) == ("starts", "3.9", "3.9")
     assert project.lock(None, "--upgrade", python=None).lock.python == "3.9"
 
@@ -250,7 +249,7 @@ def test_an_interrupt_leaves_the_last_good_lock_installed_and_the_next_run_goes_
 
     with monkeypatch.context() as patch:
         patch.setattr(StartCheck, "run", interrupted)
-        assert shapes.cli("up", shapes.root, "--venv", shapes.venv, *TARGET).code == 130
+        assert shapes.cli("up", shapes.root, "--venv", shapes.venv, *shapes.target).code == 130
     assert shapes.installed() == {"shapes-2.0"}
     assert b"shapes==2.0" in shapes.files()["requirements.txt"]
     assert shapes.up().verdict == "starts"
@@ -315,7 +314,7 @@ def test_a_python_that_is_not_here_gives_way_to_one_that_is(project, monkeypatch
     monkeypatch.setattr(interpreters, "installed", lambda minor: installed(minor) if minor == PYTHON else iter(()))
     monkeypatch.setenv("UV_PYTHON_PREFERENCE", "only-managed")
     project.release("lib", "1.0")
-    result = project.up({**LIB, ".python-version": "3.8"}, target=TARGET[:4])
+    result = project.up({**LIB, ".python-version": "3.8"}, target=project.target[:4])
     assert (result.verdict, result.lock.python) == ("starts", PYTHON)
 
 
@@ -324,7 +323,7 @@ def test_a_strangers_repair_holds_only_names_and_ranges(shapes, line):
     shapes.lock()
     path = shapes.out / "pylock.toml"
     path.write_text(path.read_text() + f"\n[[tool.envpin.repairs]]\n{line}\n")
-    result = shapes.cli("up", shapes.root, *TARGET)
+    result = shapes.cli("up", shapes.root, *shapes.target)
     assert (result.code, "pylock.toml" in result.err) == (2, True)
 
 
@@ -350,6 +349,6 @@ def test_the_api_gives_what_the_command_prints(shapes):
 
 def test_what_a_person_reads(shapes, snapshot, tmp_path):
     shapes.write({"broken.py": "import own.bug\n", "own/bug.py": "undefined\n"})
-    result = shapes.cli("up", "project", *TARGET)
+    result = shapes.cli("up", "project", *shapes.target)
     text = f"{result.out}\n--- standard error\n{result.err}".replace(str(tmp_path), "TMP")
     assert text.replace("{}.{}.{}".format(*sys.version_info), "3.X").replace(PYTHON, "3.X") == snapshot

@@ -19,9 +19,9 @@ from envpin.start.outcome import Fault, Outcome
 
 _MOST_NAMED = 4
 _UNDECIDED = {
-    Fault.GPU: ("needs a GPU to get further, and this machine has none", "Run this where the GPU is."),
-    Fault.NETWORK: ("needs the network to get further, and the check has none", "Run it once yourself."),
-    Fault.INPUT: ("needs input or a variable to get further", "Supply that, or run it once yourself."),
+    Fault.GPU: ("a GPU to get further, and this machine has none", "Run this where the GPU is."),
+    Fault.NETWORK: ("the network to get further, and the check has none", "Run it once yourself."),
+    Fault.INPUT: ("input or a variable to get further", "Supply that, or run it once yourself."),
 }
 
 
@@ -39,7 +39,9 @@ def explain(alike: Sequence[Outcome], environment: Environment, matrix: Matrix, 
     error = first.line + (f" (at {first.place})" if first.place else "")
     if first.fault.is_undecided:
         why, fix = _UNDECIDED[first.fault]
-        return Finding(Cause.NOT_JUDGED, "warning" if first.probe.is_main else "note", f"{names} {why}: {error}", fix)
+        fix = "With JAX_PLATFORMS=cpu it starts here too." if all(end.passes_on_cpu for end in alike) else fix
+        message = f"{names} {'need' if alike[1:] else 'needs'} {why}: {error}"
+        return Finding(Cause.NOT_JUDGED, "warning" if first.probe.is_main else "note", message, fix)
     cause, fix = _cause_and_fix(first, environment, matrix, bool(rejected))
     fix = " ".join([*(f"envpin {attempt}." for attempt in rejected[:3]), fix]).strip()
     severity: Severity = "error" if first.probe.is_main else "warning"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -64,7 +65,13 @@ class StartCheck:
         child = Child(environment, self.root, self._timeout, self._say)
         probes = only or list(self._probes(child))
         reader = FaultReader(self.root, self._matrix, self.own_modules, self._has_gpu)
-        return {probe: reader.outcome(probe, entry) for probe, entry in child.run(probes).items()}
+        outcomes = {probe: reader.outcome(probe, entry) for probe, entry in child.run(probes).items()}
+        # Some releases of JAX refuse a machine with no GPU. On the CPU, the faults that lie behind that come to light.
+        refused = [probe for probe, end in outcomes.items() if end.fault is Fault.GPU and "JAX_PLATFORMS" in end.line]
+        for probe, entry in replace(child, variables={"JAX_PLATFORMS": "cpu"}).run(refused).items():
+            outcome = reader.outcome(probe, entry)
+            outcomes[probe] = outcomes[probe]._replace(passes_on_cpu=True) if outcome.status == "passed" else outcome
+        return outcomes
 
     def _probes(self, child: Child) -> Iterator[Probe]:
         inputs, own = Inputs.of(self.project), installed_packages(child.environment).get(self.project.name)

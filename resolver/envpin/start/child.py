@@ -42,6 +42,7 @@ class Child:
     timeout: float | None
     """For each probe. Unless it is given, a probe that does nothing for a while is taken to hang too."""
     say: Callable[[str], None]
+    variables: Mapping[str, str] = field(default_factory=dict)
     _stop: Event = field(default_factory=Event)
 
     def survey(self, dependencies: Sequence[str], imported: Sequence[str]) -> Entry:
@@ -106,7 +107,7 @@ class Child:
         kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
         path = os.pathsep.join([str(self.environment.executable.parent), *os.get_exec_path()])
         quiet = dict.fromkeys(("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "HF_HUB_OFFLINE"), "1")
-        return {**kept, **quiet, "PATH": path, "VIRTUAL_ENV": str(self.environment.prefix)}
+        return {**kept, **quiet, **self.variables, "PATH": path, "VIRTUAL_ENV": str(self.environment.prefix)}
 
     def _watch(self, process: subprocess.Popen[Any], report: Path, log: Path, probes: Sequence[Probe]) -> None:
         """Wait for the process to end, and raise `_Hung` if one probe takes too long."""
