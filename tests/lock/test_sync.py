@@ -2,11 +2,13 @@
 
 import os
 import shlex
+import shutil
 import sys
 
 import pytest
 
 from envpin.host import interpreters
+from envpin.util.paths import bundled
 from lock.fake_index import sdist, source_tree, wheel
 
 RECORDS_ITS_BUILD = (
@@ -169,3 +171,33 @@ def test_a_build_script_gets_the_variables_that_it_reads(world, toolkit, tmp_pat
         monkeypatch.setenv("OWN_ARCHS", own)
         assert (synced := world.sync()).code == 0, synced.err
         assert world.python("from attention.built import built; print(built)") == expected
+
+
+@pytest.fixture
+def families(tmp_path, monkeypatch):
+    (tmp_path / "overlay").mkdir()
+    shutil.copy(bundled("matrix") / "overlaps.toml", tmp_path / "overlay")
+    monkeypatch.setenv("ENVPIN_MATRIX", str(tmp_path / "overlay"))
+
+
+def test_a_shared_module_comes_whole_from_one_wheel_whatever_was_installed_before(world, families):
+    for name, version in (("onnxruntime-gpu", "0.1"), ("onnxruntime", "0.1"), ("onnxruntime", "0.2")):
+        files = {"onnxruntime/__init__.py": f"NAME = {name!r}", f"onnxruntime/only_{name[-3:]}.py": ""}
+        world.index.add(wheel(name, version, files=files))
+    code = "import onnxruntime as m, os; print(m.NAME, *(n for n in os.listdir(m.__path__[0]) if 'only' in n))"
+    gpu, cpu = "onnxruntime-gpu only_gpu.py", "onnxruntime only_ime.py"
+    steps = [("onnxruntime==0.1", cpu), ("onnxruntime==0.1\nonnxruntime-gpu", gpu)]
+    steps += [("onnxruntime==0.2\nonnxruntime-gpu", gpu), ("onnxruntime==0.2", cpu)]
+    for requirements, expected in steps:
+        assert (world.lock(requirements).code, world.sync().code, world.python(code)) == (0, 0, expected)
+        assert "Installing" not in world.sync().err
+
+
+def test_an_image_takes_a_shared_module_from_the_same_wheel(world, families):
+    for name in ("onnxruntime-gpu", "onnxruntime"):
+        world.index.add(wheel(name, "0.1"))
+    world.lock("onnxruntime\nonnxruntime-gpu")
+    assert world.cli("dockerfile", world.root, "--gpu", "a100", "--driver", "550", "--base", "local").code == 0
+    before, after = (world.root / "Dockerfile").read_text().split('/site-packages/onnxruntime"\n')
+    assert ("packages.txt" in before, "preferred.txt" in after) == (True, True)
+    assert (world.root / ".envpin-image/preferred.txt").read_text().startswith("onnxruntime-gpu==0.1")

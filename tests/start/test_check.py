@@ -206,3 +206,19 @@ def test_smoke_project_runs_the_check_alone(cli, tmp_path, bare_venv):
     assert cli("smoke", "--project", tmp_path, "--venv", bare_venv, "--json").json["verdict"] == "fails"
     assert not (tmp_path / "envpin-lock").exists()
     assert cli("smoke", "--project", "--image", "x").code == cli("smoke", "--verify", "true").code == 2
+
+
+def test_a_module_that_a_build_step_makes_is_named_with_that_step(check):
+    files = {"pkg/__init__.py": "from .version import x", "README.md": "```\npython pkg/setup.py develop  # once\n```"}
+    assert check(files).findings[0].fix.endswith("has a build step: `python pkg/setup.py develop`.")
+
+
+def test_a_distribution_of_the_missing_name_is_not_advised_if_it_holds_another_module(check):
+    fix = check({"main.py": "import ruamel_yaml"}).findings[0].fix
+    assert fix.startswith("PyPI's ruamel-yaml holds ruamel.yaml, not ruamel_yaml.")
+
+
+def test_a_script_whose_neighbour_climbs_to_the_checkout_is_started_inside_it(check):
+    files = {"run/cli.py": "from . import model", "run/model.py": "from ..nets import net", "nets/net.py": "import lib"}
+    report = check({**files, "README.md": "python -m checkout.run.cli\npython run/cli.py"})
+    assert (report.verdict, "run/cli.py" in report.starts) == ("starts", True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from envpin.compat.context import Context
 from envpin.matrix.store import Matrix
@@ -22,13 +23,26 @@ def library_of(name: str) -> str:
     return re.sub(r"-cu\d+$", "", name)
 
 
+class Family(NamedTuple):
+    """Packages of one set that install the same module, the one most worth keeping first."""
+
+    names: tuple[str, ...]
+    module: str
+    source: str
+
+
+def families(names: Collection[str], matrix: Matrix) -> Iterator[Family]:
+    for row in (row for document in matrix.documents("overlaps.toml") for row in document.get("family", ())):
+        present = tuple(name for name in row["names"].split() if name in names)
+        if len(present) > 1:
+            yield Family(present, row["module"], row["source"])
+
+
 def check_names(names: Collection[str], matrix: Matrix) -> Iterator[Finding]:
     """Yield a finding for each overlap, whose `packages` start with the one most worth keeping."""
-    for family in (row for document in matrix.documents("overlaps.toml") for row in document.get("family", ())):
-        present = tuple(name for name in family["names"].split() if name in names)
-        if len(present) > 1:
-            fix = f"Keep only {present[0]}. Where they are installed, uninstall all of them, then install it again."
-            yield _overlap(present, f"`{family['module']}`", fix, family["source"])
+    for present, module, source in families(names, matrix):
+        fix = f"Keep only {present[0]}. Where they are installed, uninstall all of them, then install it again."
+        yield _overlap(present, f"`{module}`", fix, source)
     copies: dict[str, list[str]] = {}
     for name in sorted(name for name in names if name.startswith("nvidia-")):
         copies.setdefault(library_of(name), []).append(name)

@@ -150,6 +150,9 @@ class _Writer:
             parts += [f"COPY {SUPPORT}/files/ /opt/envpin/files/"]
         for name in recipe.layers:
             parts += [_apt(recipe.late_packages)] if name == "packages" else []
+            if name == "preferred":
+                site = f"/opt/venv/lib/python{recipe.lock.python}/site-packages"
+                parts += [f"RUN rm -rf {' '.join(quoted(f'{site}/{module}') for module in recipe.shared_modules)}"]
             parts += [self._install(f"{name}.txt")]
         parts += [_apt(recipe.late_packages)] if "packages" not in recipe.layers else []
         if recipe.shares_wheel_libraries:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from envpin.compat.overlaps import Family, families
 from envpin.images.base import LocalBase
 from envpin.images.catalog import Catalog, CudaImage, debian_packages, image_name
 from envpin.images.launch import RENDER_GROUP
@@ -55,6 +56,8 @@ class ImageRecipe:
     """The CUDA libraries that come without a toolkit, each with its image, as in `cuda_base`."""
     layers: Mapping[str, tuple[LockedPackage, ...]]
     """The wheels, in groups from the least often changed."""
+    shared_modules: tuple[str, ...]
+    """Those that several wheels hold. They are removed before the `preferred` layer, which brings each from one."""
     local: tuple[LocalPackage, ...]
     early_packages: tuple[str, ...]
     """Debian packages that follow from the frameworks, and so can lie below them."""
@@ -122,8 +125,10 @@ def _choose_cuda_base(base: str, python: str, source: CudaImage, options: ImageO
     return source.image if is_known_base(options.base) and not local else ""
 
 
-def _layers(lock: Lock, matrix: Matrix) -> dict[str, tuple[LockedPackage, ...]]:
+def _layers(lock: Lock, matrix: Matrix, shared: Sequence[Family]) -> dict[str, tuple[LockedPackage, ...]]:
     def layer(name: str) -> str:
+        if any(name == family.names[0] for family in shared):
+            return "preferred"
         if matrix.named_in("nvidia_libraries", name) and name != "nvidia-ml-py":
             return "cuda"
         package = matrix.package(name)
@@ -132,7 +137,7 @@ def _layers(lock: Lock, matrix: Matrix) -> dict[str, tuple[LockedPackage, ...]]:
 
     groups = {
         name: tuple(wheel for wheel in lock.wheels if layer(wheel.name) == name)
-        for name in ("cuda", "frameworks", "packages")
+        for name in ("cuda", "frameworks", "packages", "preferred")
     }
     return {name: packages for name, packages in groups.items() if packages}
 
@@ -160,7 +165,8 @@ def plan_image(
         to_run=options.devel or bool(options.nvcc or compiled_at_run_time(project)),
         insist=bool(options.nvcc),
     )
-    layers, libraries = _layers(lock, matrix), needs.libraries(toolkit)
+    shared = list(families({package.name for package in lock.wheels}, matrix))
+    layers, libraries = _layers(lock, matrix, shared), needs.libraries(toolkit)
     full = bool(toolkit and (toolkit.libraries or any(group.source == toolkit.source for group in libraries)))
     if toolkit and toolkit.at_run_time and full:
         libraries = [group for group in libraries if group.source != toolkit.source]
@@ -186,6 +192,7 @@ def plan_image(
         cuda_base=_choose_cuda_base(base, python, toolkit.source, options, full=full) if toolkit else "",
         libraries={group: _choose_cuda_base(base, python, group.source, options, full=True) for group in libraries},
         layers=layers,
+        shared_modules=tuple(family.module for family in shared),
         local=tuple(package._replace(cuda=package.cuda and toolkit is not None) for package in local),
         early_packages=debian_packages(early),
         late_packages=debian_packages(late - early),

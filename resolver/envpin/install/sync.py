@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envpin.compat.install import check_lock
+from envpin.compat.overlaps import families
 from envpin.host.machine import detect_system
 from envpin.index.settings import read_settings
 from envpin.index.urls import holds_token, is_url
@@ -139,16 +140,25 @@ class _Installer:
             if record.get(package.name) == [self._identity(package), self.venv.stamp(package.name)]
         }
         keep_pip = {"pip"} if not lock.get("pip") else set()
-        groups: dict[tuple[str, bool], list[LockedPackage]] = {}
+        # Of the wheels that share a module, one comes last and alone. uv would mix their files, differently each time.
+        shared = list(families({package.name for package in lock.wheels}, self.matrix))
+        modules = {family.names[0]: family.module for family in shared}
+        current -= {family.names[0] for family in shared if not current.issuperset(family.names)}
+        groups: dict[tuple[str, str, bool], list[LockedPackage]] = {}
         for package in (package for package in lock.wheels if package.name not in current):
-            groups.setdefault((package.index, package.direct and self._has_token([package])), []).append(package)
+            key = modules.get(package.name, ""), package.index, package.direct and self._has_token([package])
+            groups.setdefault(key, []).append(package)
         if extra := sorted(self.venv.installed() - current - skipped - keep_pip):
             for packages in groups.values():
                 self._fetch_wheels(packages)
             self.say(f"Removing {_count(extra, 'package')}: not in the lock, or not as locked")
             self._check(self.uv.run(["pip", "uninstall", "--python", str(self.venv.python), *extra]), "uninstall")
         damaged = current & self.venv.damaged() if current else set()
-        for packages in groups.values():
+        damaged -= {name for family in shared for name in family.names[1:]}
+        for (module, *_), packages in sorted(groups.items(), key=lambda group: group[0][0]):
+            if module:
+                self.say(f"Taking {module} from {packages[0].name} alone")
+                self.venv.remove_module(module)
             self._install_wheels(packages)
         for package in (package for package in lock.wheels if package.name in damaged):
             self.say(f"{package.name} has lost files")

@@ -70,6 +70,10 @@ class Venv:
                     names.add(canonicalize_name(record.parent.name.partition("-")[0]))
         return names
 
+    def remove_module(self, name: str) -> None:
+        for folder in filter(Path.is_dir, (inside(site, name) for site in self.sites)):
+            shutil.rmtree(folder)
+
     def stamp(self, name: str) -> str:
         """Return a text that changes whenever anyone installs the package again."""
         spelled = re.compile(re.escape(name).replace(r"\-", "[-_.]+") + r"-[^-]+\.dist-info", re.IGNORECASE)

@@ -20,6 +20,9 @@ class Modules:
     def knows(self, distribution: str) -> bool:
         return distribution in self._held
 
+    def held_by(self, distribution: str) -> tuple[str, ...]:
+        return tuple(words(self._held.get(distribution)))
+
     def is_framework(self, distribution: str) -> bool:
         return self._matrix.package_named(distribution).kind == "framework"
 

@@ -21,6 +21,7 @@ _COMMAND = re.compile(
 )
 _INLINE = re.compile(r"`((?:python[\d.]* -m |uv )?pip[\d.]* install [^`]{1,500})`")
 _RUNS = re.compile(r"([\w./-]{1,200})\.py\b|-m ([\w.]{1,200})")
+_BUILDS = re.compile(r"python[\d.]* [\w./-]{0,200}setup\.py (?:build\w*|develop|install)(?: --[\w-]{1,30}){0,3}")
 _LONGEST_LINE = 5_000
 _MOST_COMMANDS = 300
 
@@ -38,6 +39,8 @@ class Instructions:
     python: str = ""
     scripts: set[str] = field(default_factory=set)
     """The Python files that the manuals run."""
+    builds: list[str] = field(default_factory=list)
+    """The commands with which the manuals build something in the checkout."""
 
     def add(self, step: Project, *, optional: bool) -> None:
         for dependency in step.dependencies:
@@ -110,4 +113,5 @@ def _read_manual(shell: _Collector, text: str, label: str) -> None:
             if re.search(r"\b(?:python[\d.]*|torchrun|launch|deepspeed) ", line):
                 runs = (file or module.replace(".", "/") for file, module in _RUNS.findall(line))
                 shell.found.scripts.update(f"{stem.removeprefix('./')}.py" for stem in runs)
+                shell.found.builds += _BUILDS.findall(line)
         number += line.count("\n") + 1

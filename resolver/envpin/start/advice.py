@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from packaging.utils import canonicalize_name
+
 from envpin.diagnose.diagnosis import diagnose
 from envpin.diagnose.missing import missing_names
 from envpin.diagnose.signatures import CODE_FAULTS
@@ -33,8 +35,10 @@ def trying(repair: Repair) -> str:
     return f"Trying a repair for {repair.check} ({one_line(repair.error, 80)}): {repair}"
 
 
-def explain(alike: Sequence[Outcome], environment: Environment, matrix: Matrix, rejected: Sequence[str]) -> Finding:
-    """Return the finding for the outcomes that share one error."""
+def explain(
+    alike: Sequence[Outcome], environment: Environment, matrix: Matrix, rejected: Sequence[str], builds: Sequence[str]
+) -> Finding:
+    """Return the finding for the outcomes that share one error. `builds` has the README's build commands."""
     first, names = alike[0], some([outcome.probe.name for outcome in alike])
     error = first.line + (f" (at {first.place})" if first.place else "")
     if first.fault.is_undecided:
@@ -42,21 +46,32 @@ def explain(alike: Sequence[Outcome], environment: Environment, matrix: Matrix, 
         fix = "With JAX_PLATFORMS=cpu it starts here too." if all(end.passes_on_cpu for end in alike) else fix
         message = f"{names} {'need' if alike[1:] else 'needs'} {why}: {error}"
         return Finding(Cause.NOT_JUDGED, "warning" if first.probe.is_main else "note", message, fix)
-    cause, fix = _cause_and_fix(first, environment, matrix, bool(rejected))
+    cause, fix = _cause_and_fix(first, environment, matrix, bool(rejected), builds)
     fix = " ".join([*(f"envpin {attempt}." for attempt in rejected[:3]), fix]).strip()
     severity: Severity = "error" if first.probe.is_main else "warning"
     return Finding(cause, severity, f"{names} {'fail' if alike[1:] else 'fails'}: {error}", fix)
 
 
-def _cause_and_fix(outcome: Outcome, environment: Environment, matrix: Matrix, was_tried: bool) -> tuple[Cause, str]:
+def _cause_and_fix(
+    outcome: Outcome, environment: Environment, matrix: Matrix, was_tried: bool, builds: Sequence[str]
+) -> tuple[Cause, str]:
     if outcome.fault is Fault.FILE:
         return Cause.FILE_MISSING, "Fetch or make that file. A README most often says where its checkpoints come from."
     missing = [name.owner for name in missing_names(outcome.text) if name.kind == "module"][-1:]
     if outcome.fault is Fault.PROJECT or outcome.is_own_syntax:
+        if missing and builds:
+            commands = some([f"`{command}`" for command in dict.fromkeys(builds)])
+            return Cause.USER_CODE, f"That module is the project's own. Its README has a build step: {commands}."
         unbuilt = " If that module is compiled or a submodule, build or fetch it as the README says." * bool(missing)
         return Cause.USER_CODE, f"This lies in the project's own code, which no version of a package changes.{unbuilt}"
     if missing and "." not in missing[0] and not is_standard(missing[0]):
-        known = Modules(matrix).providers(missing[0])
+        modules, namesake = Modules(matrix), canonicalize_name(missing[0])
+        known = modules.providers(missing[0])
+        if not known and (held := modules.held_by(namesake)):
+            return (
+                Cause.PACKAGE_MISSING,
+                f"PyPI's {namesake} holds {some(held)}, not {missing[0]}. Import that in its place.",
+            )
         unknown = (
             f"envpin knows no distribution that holds {missing[0]}, and does not guess. Add it to the requirements."
         )

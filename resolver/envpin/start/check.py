@@ -13,7 +13,7 @@ from envpin.matrix.store import Matrix
 from envpin.model import Cause, Finding
 from envpin.project.code import Code
 from envpin.project.inputs import Inputs
-from envpin.project.instructions import read_instructions
+from envpin.project.instructions import Instructions, read_instructions
 from envpin.project.model import Project
 from envpin.start.advice import explain
 from envpin.start.child import Child
@@ -53,12 +53,12 @@ class StartCheck:
 
     @cached_property
     def _reached(self) -> list[str]:
-        sure, likely = self.code.entry_points(self._named)
+        sure, likely = self.code.entry_points(self.instructions.scripts)
         return self.code.reached_from([*sure, *likely])
 
     @cached_property
-    def _named(self) -> set[str]:
-        return read_instructions(self.root).scripts
+    def instructions(self) -> Instructions:
+        return read_instructions(self.root)
 
     def run(self, environment: Environment, only: Sequence[Probe] = ()) -> Outcomes:
         """Return the outcome of every probe, or of `only`."""
@@ -76,7 +76,9 @@ class StartCheck:
     def _probes(self, child: Child) -> Iterator[Probe]:
         inputs, own = Inputs.of(self.project), installed_packages(child.environment).get(self.project.name)
         points = PathDistribution(own.info).entry_points.select(group="console_scripts") if own else ()
-        files = file_probes(self.code, self._named, [point.value.partition(":")[0].strip() for point in points])
+        files = file_probes(
+            self.code, self.instructions.scripts, [point.value.partition(":")[0].strip() for point in points]
+        )
         listed = [need.name for need in inputs.dependencies] + [link.name for link in self.project.links if link.name]
         survey = child.survey(sorted({*listed} - {self.project.name}), self._imported)
         self._has_gpu, self._is_offline = bool(survey["gpus"]), survey["offline"]
@@ -102,7 +104,7 @@ class StartCheck:
             if outcome.fault not in (Fault.NONE, Fault.SKIPPED):
                 alike.setdefault((outcome.line, outcome.probe.is_main), []).append(outcome)
         findings = [
-            explain(group, environment, self._matrix, (rejected or {}).get(line, ()))
+            explain(group, environment, self._matrix, (rejected or {}).get(line, ()), self.instructions.builds)
             for (line, _), group in alike.items()
         ]
         verdict = _verdict([outcome for outcome in outcomes.values() if outcome.probe.is_main])

@@ -27,7 +27,6 @@ from envpin.model.requirements import name_of, parse_requirement
 from envpin.period.history import admitted
 from envpin.project.code import is_standard
 from envpin.project.inputs import Inputs
-from envpin.project.instructions import read_instructions
 from envpin.project.unlisted import is_named_after, named_in_metadata
 from envpin.start.check import StartCheck
 from envpin.start.outcome import Fault, Outcome
@@ -106,7 +105,7 @@ class Offers:
         """The names in the project's install commands, but its own. If it is installed, it tells its extras itself."""
         project, root = self._job.project, self._check.root
         own = (project.name, canonicalize_name(root.name))
-        return [name for name in read_instructions(root).packages if name not in own]
+        return [name for name in self._check.instructions.packages if name not in own]
 
     def _is_light(self, repair: Repair) -> bool:
         """Tell whether a repair is worth making for a side module: no framework, compiling, extra or moved pin."""

@@ -68,8 +68,11 @@ def _probe(code: Code, path: str, is_importable: bool, is_main: bool) -> Probe:
 
 
 def _climbs_to_the_root(code: Code, path: str) -> bool:
-    dots = (len(found.name) - len(found.name.lstrip(".")) for found in code.imports(path) if found.is_unconditional)
-    return max(dots, default=0) > path.count("/")
+    return any(
+        found.is_unconditional and found.name.startswith("." * (file.count("/") + 1))
+        for file in code.reached_from([path])
+        for found in code.imports(file)
+    )
 
 
 def _own_folder(code: Code, path: str) -> Iterator[str]:
