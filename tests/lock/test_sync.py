@@ -9,6 +9,7 @@ import pytest
 
 from envpin.host import interpreters
 from envpin.util.paths import bundled
+from envpin.uv.process import Uv
 from lock.fake_index import sdist, source_tree, wheel
 
 RECORDS_ITS_BUILD = (
@@ -201,3 +202,30 @@ def test_an_image_takes_a_shared_module_from_the_same_wheel(world, families):
     before, after = (world.root / "Dockerfile").read_text().split('/site-packages/onnxruntime"\n')
     assert ("packages.txt" in before, "preferred.txt" in after) == (True, True)
     assert (world.root / ".envpin-image/preferred.txt").read_text().startswith("onnxruntime-gpu==0.1")
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_an_uninstall_that_was_cut_short_is_finished(world, monkeypatch, is_killed):
+    for name in ("old", "new"):
+        world.index.add(wheel(name, "1.0"))
+    assert (world.lock("old").code, world.sync().code, world.lock("new").code) == (0, 0, 0)
+    site, run = next(world.venv.glob("lib/*/site-packages")), Uv.run
+    (site / "mine.py").write_text("")
+
+    def cut_short(self, arguments, *others, **keywords):
+        if "uninstall" not in arguments:
+            return run(self, arguments, *others, **keywords)
+        (site / "old-1.0.dist-info/RECORD").unlink()
+        raise KeyboardInterrupt
+
+    if is_killed:
+        (site / "old-1.0.dist-info/RECORD").unlink()
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr(Uv, "run", cut_short)
+            assert (world.sync().code, list(site.glob("old*"))) == (130, [])
+    assert world.sync().code == 0
+    assert ([path.name for path in site.glob("*.dist-info")], (site / "mine.py").exists()) == (
+        ["new-1.0.dist-info"],
+        True,
+    )

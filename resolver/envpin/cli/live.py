@@ -18,12 +18,16 @@ def steps(*, plain: bool = False) -> Iterator[Callable[[str], None]]:
         return
     from rich.text import Text
 
-    with console(stderr=True).status("") as status:
+    status = console(stderr=True).status("")
 
-        def show(text: str) -> None:
-            is_detail = text.startswith(" ")
-            status.update(Text(clean(text.strip()) if is_detail else "", "dim", no_wrap=True, overflow="ellipsis"))
-            if not is_detail:
-                status.console.print(clean(text), soft_wrap=True)
+    def show(text: str) -> None:
+        is_detail = text.startswith(" ")
+        status.start()  # No sooner, since what is printed before the first step would land on the spinner's line.
+        status.update(Text(clean(text.strip()) if is_detail else "", "dim", no_wrap=True, overflow="ellipsis"))
+        if not is_detail:
+            status.console.print(clean(text), soft_wrap=True)
 
+    try:
         yield show
+    finally:
+        status.stop()

@@ -109,7 +109,8 @@ class VenvSync:
         with scratch(settings) as uv:
             prepare(uv, venv, lock, self.python, say)
             scripts, credentials = script_variables(lock, matrix, venv.path), Credentials(settings, folder)
-            _Installer(uv, lock, folder, venv, matrix, variables, scripts, credentials, say).run(skipped, rebuild)
+            with venv.changing():
+                _Installer(uv, lock, folder, venv, matrix, variables, scripts, credentials, say).run(skipped, rebuild)
 
 
 def _check_machine(lock: Lock) -> None:

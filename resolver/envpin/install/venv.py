@@ -7,8 +7,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,17 +62,35 @@ class Venv:
 
     def damaged(self) -> set[str]:
         """Return the packages that have lost files, as happens when another that shared them is removed."""
-        names = set[str]()
-        for site in self.sites:
-            for record in site.glob("*.dist-info/RECORD"):
-                paths = (row[0] for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if row)
-                if not all(path.endswith(".pyc") or os.path.lexists(f"{site}/{path}") for path in paths):
-                    names.add(canonicalize_name(record.parent.name.partition("-")[0]))
-        return names
+        return {
+            canonicalize_name(info.name.partition("-")[0])
+            for info, paths in self._files()
+            if not all(path.endswith(".pyc") or os.path.lexists(f"{info.parent}/{path}") for path in paths)
+        }
+
+    def _files(self) -> Iterator[tuple[Path, list[str]]]:
+        """Yield each package's dist-info, with the files that it lists."""
+        for record in (record for site in self.sites for record in site.glob("*.dist-info/RECORD")):
+            rows = csv.reader(record.read_text("utf-8", "replace").splitlines())
+            yield record.parent, [row[0] for row in rows if row]
+
+    def _unowned(self) -> set[Path]:
+        owned = {info.parent / top for info, paths in self._files() for top in {p.partition("/")[0] for p in paths}}
+        return {entry for site in self.sites for entry in site.iterdir()} - owned
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Remove what uv leaves when it is stopped halfway: files that still import, but are no package's."""
+        before = self._unowned()
+        _remove(path for path in before if path.suffix == ".dist-info" and not (path / "RECORD").exists())
+        try:
+            yield
+        except BaseException:
+            _remove(self._unowned() - before)
+            raise
 
     def remove_module(self, name: str) -> None:
-        for folder in filter(Path.is_dir, (inside(site, name) for site in self.sites)):
-            shutil.rmtree(folder)
+        _remove(filter(Path.exists, (inside(site, name) for site in self.sites)))
 
     def stamp(self, name: str) -> str:
         """Return a text that changes whenever anyone installs the package again."""
@@ -97,6 +115,11 @@ class Venv:
         packages = {**self.record(), **{name: [identity, self.stamp(name)] for name, identity in identities.items()}}
         document = {"format": _RECORD_FORMAT, "packages": packages}
         write_atomic(inside(self.path, _RECORD), json.dumps(document), durable=False)
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 def prepare(uv: Uv, venv: Venv, lock: Lock, python: Path | None, say: Progress) -> None:

@@ -46,6 +46,7 @@ class Offers:
         if not absent or "." in absent[-1] or not ways:
             ways = [*self._diagnosed(outcome, environment), *ways]
         repairs = [repair for pins in ways if (repair := self.from_pins(pins, lock))]
+        repairs.sort(key=lambda repair: bool(repair.replaces))  # The project's own pins move last.
         if outcome.fault is Fault.PYTHON and not self._job.target.python:
             repairs += [Repair(python=python) for python in self._pythons(outcome, lock)][:1]
         return repairs if outcome.probe.is_main else list(filter(self._is_light, repairs))
