@@ -1,7 +1,7 @@
 """Resolve a script's imports without running its body.
 
-What runs are the imports, the definitions, and the statements that only work out paths and settings. Of every other
-statement, only the names that it takes from modules are looked up.
+What runs are the imports, the definitions, and the statements that only work out paths and settings or check a version.
+Of every other statement, only the names that it takes from modules are looked up.
 """
 
 from __future__ import annotations
@@ -20,6 +20,9 @@ _SETUP_CALLS = {"Path", "abspath", "absolute", "addsitedir", "append", "as_posix
 _SETUP_CALLS |= {"dirname", "endswith", "exists", "expanduser", "extend", "filterwarnings", "get", "getcwd", "getenv"}
 _SETUP_CALLS |= {"hasattr", "insert", "int", "isdir", "join", "joinpath", "lower", "normpath", "pop", "realpath"}
 _SETUP_CALLS |= {"relpath", "resolve", "setdefault", "simplefilter", "split", "startswith", "str", "use"}
+_VERSION_NAMES = {"__version__", "version_info", "check_min_version", "require_version"}
+_VERSION_CALLS = {"LooseVersion", "StrictVersion", "Version", "check_min_version", "float", "int", "map", "parse"}
+_VERSION_CALLS |= {"parse_version", "require_version", "split", "startswith", "str", "tuple"}
 _PLAIN = (str, int, float, type(None), list, tuple, PurePath)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CONDITIONAL = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -99,6 +102,10 @@ class Script:
             self._if(statement)
         elif isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
             self._define(statement)
+        elif (isinstance(statement, ast.Assert) and self._checks_version(statement.test)) or (
+            isinstance(statement, ast.Expr) and self._checks_version(statement)
+        ):
+            self._run(statement)
         elif isinstance(statement, (ast.Assign, ast.AugAssign, ast.Expr)) and self._is_setup(statement):
             try:
                 self._run(statement)
@@ -138,14 +145,17 @@ class Script:
         self.resolve(rest)
 
     def _if(self, statement: ast.If) -> None:
-        if self._is_setup(statement.test):
+        is_guard = self._checks_version(statement.test)
+        if is_guard or self._is_setup(statement.test):
             name = "__main__" if self.is_main else self._namespace["__name__"]
             try:
                 test = compile(ast.Expression(statement.test), self._path, "eval", self._flags, True)
                 holds = bool(eval(test, {**self._namespace, "__name__": name}))
             except Exception:
                 return self._pass_over(statement)
-            return self.resolve(statement.body if holds else statement.orelse)
+            branch = statement.body if holds else statement.orelse
+            self.resolve(branch)
+            return self._run(branch[-1]) if is_guard and _ends_the_program(branch[-1:]) else None
         return self._pass_over(statement)
 
     def _define(self, statement: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
@@ -197,14 +207,28 @@ class Script:
 
     def _is_setup(self, tree: ast.AST) -> bool:
         """Tell whether a statement calls nothing, or only what works out paths and settings."""
-        nodes = list(ast.walk(tree))
-        names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-        calls = [node.func for node in nodes if isinstance(node, ast.Call)]
+        has_calls = any(isinstance(node, ast.Call) for node in ast.walk(tree))
+        return self._calls_only(tree, _SETUP_CALLS) and (
+            not has_calls or all(_is_for_setup(self._namespace.get(name)) for name in _loaded(tree))
+        )
+
+    def _checks_version(self, tree: ast.AST) -> bool:
+        return not _VERSION_NAMES.isdisjoint(map(_last_name, ast.walk(tree))) and self._calls_only(tree, _VERSION_CALLS)
+
+    def _calls_only(self, tree: ast.AST, allowed: set[str]) -> bool:
+        """Tell whether all of its names have their values, and it calls nothing else."""
+        names = _loaded(tree)
         if names & self._unknown or not all(name in self._namespace or hasattr(builtins, name) for name in names):
             return False
-        if any(getattr(call, "attr", getattr(call, "id", "")) not in _SETUP_CALLS for call in calls):
-            return False
-        return not calls or all(_is_for_setup(self._namespace.get(name)) for name in names)
+        return all(_last_name(node.func) in allowed for node in ast.walk(tree) if isinstance(node, ast.Call))
+
+
+def _loaded(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+
+
+def _last_name(node: ast.AST) -> str:
+    return str(getattr(node, "attr", getattr(node, "id", "")))
 
 
 def _is_for_setup(value: object) -> bool:

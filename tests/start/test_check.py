@@ -22,7 +22,7 @@ def bare_venv(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", path], check=True)
     library = next(path.glob("lib/*/site-packages")) / "lib"
     library.mkdir()
-    (library / "__init__.py").write_text("def here(): pass\nclass Base: pass\n")
+    (library / "__init__.py").write_text("__version__ = '1.2'\ndef here(): pass\nclass Base: pass\n")
     (library / "broken.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file: No such file')")
     return path
 
@@ -50,6 +50,7 @@ def check(tmp_path, bare_venv):
         {"main.py": "import sys\nif sys.platform == 'plan9':\n    import absent\n"},
         {"main.py": "import lib\ndef never_called():\n    import absent\n"},
         {"main.py": "import os, sys\nsys.path.append(os.path.dirname(__file__) + '/a/b')\nimport c", "a/b/c.py": ""},
+        {"main.py": "import lib\nassert lib.__version__ == '1.2'\nif lib.__version__ < '1': raise OSError\nassert 0"},
         {"main.py": b"\xef\xbb\xbfimport lib\r\n"},
         {"src/pkg/__init__.py": "from pkg.a import b", "src/pkg/a.py": "b = 1"},
         {"README.md": "    python run/go.py", "run/go.py": "import helper", "run/helper.py": "import lib"},
@@ -75,6 +76,12 @@ def test_starts(check, files):
         ({"main.py": f"def main():\n    import absent\n{GUARD}"}, "package-missing", "absent"),
         ({"main.py": "try:\n    import absent\nexcept ImportError:\n    exit(1)"}, "package-missing", "absent"),
         ({"main.py": "import cli\nimport absent", "cli.py": PARSES}, "package-missing", "absent"),
+        ({"main.py": "import lib\nassert lib.__version__ == '2'"}, "does-not-start", "AssertionError"),
+        (
+            {"main.py": "import lib\nif float(lib.__version__) < 2:\n  exit('old version')"},
+            "does-not-start",
+            "old version",
+        ),
         ({"main.py": "import lib.broken"}, "system-library-missing", "install libgl1"),
         ({"pkg/__init__.py": "raise OSError('Bad git executable.')"}, "system-library-missing", "install git"),
         ({"pkg/__init__.py": "open('weights/model.pt')"}, "file-missing", "weights/model.pt"),
@@ -98,6 +105,7 @@ def test_fails(check, files, cause, words):
     [
         ("raise RuntimeError('Found no NVIDIA driver on your system.')", "needs a GPU"),
         ("import socket\nraise socket.gaierror(-3, 'Temporary failure in name resolution')", "needs the network"),
+        ("raise ValueError(\"Environment variable 'WHO' not found\")", "needs input or a variable"),
         ("input()", "needs input"),
         ("import os\nos.environ['NEVER_SET']", "needs input or a variable"),
     ],

@@ -4,11 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+from datetime import date, timedelta
 
 import pytest
 
 import envpin
 from envpin.host import interpreters
+from envpin.model import PartialVersion
 from envpin.start.check import StartCheck
 from envpin.util.paths import cache_dir
 from envpin.uv.process import Uv, UvOutput
@@ -352,3 +354,27 @@ def test_what_a_person_reads(shapes, snapshot, tmp_path):
     result = shapes.cli("up", "project", *shapes.target)
     text = f"{result.out}\n--- standard error\n{result.err}".replace(str(tmp_path), "TMP")
     assert text.replace("{}.{}.{}".format(*sys.version_info), "3.X").replace(PYTHON, "3.X") == snapshot
+
+
+def test_a_script_that_insists_on_a_version_gets_it(project):
+    for version in ("1.0", "1.1", "2.0"):
+        project.release("lib", version, f"__version__ = {version!r}")
+    result = project.up({**LIB, "main.py": "import lib\nassert lib.__version__ == '1.1'\n"})
+    assert (result.verdict, result.json["lines"]) == ("starts", ["lib==1.1"])
+
+
+def test_a_later_error_behind_the_same_one_is_no_progress(project):
+    project.release("lib", "1.0", "raise RuntimeError('never')", "2021-01-01")
+    project.release("lib", "2.0", "raise RuntimeError('never')", "2022-01-01")
+    project.release("other", "1.0", "", "2021-01-01")
+    project.release("other", "2.0", "name = 1", f"{date.today() - timedelta(30)}")
+    result = project.up({"requirements.txt": "lib\nother\n", "main.py": "import lib\nfrom other import name\n"})
+    assert (result.verdict, result.json["repairs"], result.versions["other"]) == ("fails", [], "2.0")
+
+
+def test_a_python_too_old_for_the_check_is_passed_over(project, monkeypatch):
+    monkeypatch.setattr("envpin.start.first_lock.OLDEST_PYTHON", PartialVersion.parse(PYTHON))
+    project.release("lib", "1.0")
+    result = project.up({**LIB, ".python-version": "3.8"}, target=project.target[:4])
+    assert (result.verdict, "The start check needs Python" in result.err) == ("starts", True)
+    assert not PartialVersion.parse(result.lock.python).below(PartialVersion.parse(PYTHON))

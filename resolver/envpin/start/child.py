@@ -17,6 +17,7 @@ from threading import Event
 from typing import Any
 
 from envpin.host.environment import Environment
+from envpin.model import PartialVersion
 from envpin.start.probes import Probe
 from envpin.util.errors import OutsideError
 from envpin.util.files import to_text
@@ -25,6 +26,7 @@ from envpin.util.process import running
 
 TIMEOUT_SECONDS = 300
 IDLE_SECONDS = 30
+OLDEST_PYTHON = PartialVersion.parse("3.7")
 _LOG_BYTES = 20_000
 _MOST_PRINTED = 100_000_000
 Entry = dict[str, Any]
@@ -49,7 +51,7 @@ class Child:
         [entry] = self._process({"survey": dependencies, "imported": imported}, [Probe("import", "")])
         if "ended" in entry:
             said = "".join(entry["output"].strip().splitlines()[-1:])
-            hint = "The start check needs Python 3.7 or later, and room in the temporary directory."
+            hint = f"The start check needs Python {OLDEST_PYTHON} or later, and room in the temporary directory."
             raise OutsideError(f"the start check did not begin: {entry['ended']}. {said}".strip(), hint)
         return entry
 

@@ -24,6 +24,9 @@ _OFFLINE = re.compile(
     r"gaierror|URLError|ConnectionError|Network is unreachable|OfflineMode|LocalEntryNotFound|HF_HUB_OFFLINE"
 )
 _NO_GPU = re.compile(r"libcuda\.so|libnvidia-ml\.so|0 active drivers|Unable to initialize backend|Invalid device id")
+_UNSET = re.compile(
+    r"(?i)env(?:ironment)? var(?:iable)?s?\b.{0,80}\b(?:not (?:found|set|defined)|must be set|required)"
+)
 _OF_THE_SYSTEM = (
     *(Cause.SYSTEM_LIBRARY_MISSING, Cause.TOOLCHAIN_MISSING, Cause.DRIVER_NOT_LOADED),
     *(Cause.HARDWARE_FAULT, Cause.OUT_OF_MEMORY),
@@ -60,7 +63,9 @@ class FaultReader:
         # What follows a stop may only be its result, unless it is a fault of the packages.
         stops = [outcome for outcome in outcomes if outcome.fault is not Fault.NONE]
         curable = (outcome for outcome in stops if outcome.fault.is_curable and missing_names(outcome.text))
-        return next(curable, stops[0] if stops else Outcome(probe))
+        if told := next(curable, None):
+            return told._replace(behind=tuple(stop.line for stop in stops[: stops.index(told)]))
+        return stops[0] if stops else Outcome(probe)
 
     def _judged(self, probe: Probe, line: str, text: str, steps: int = 0) -> Outcome:
         frames = frames_in(text, self.root)
@@ -83,7 +88,7 @@ class FaultReader:
         if not missing and (cause == Cause.NETWORK or _OFFLINE.search(text)):
             return Fault.NETWORK
         if probe.kind != "verify" and (
-            kind == "EOFError" or (kind == "KeyError" and "__getitem__" in last and "os" in last)
+            kind == "EOFError" or (kind == "KeyError" and "__getitem__" in last and "os" in last) or _UNSET.search(line)
         ):
             return Fault.INPUT
         is_program_missing = kind == "FileNotFoundError" and "in _execute_child" in last

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,10 +12,11 @@ from envpin.install.venv import MissingPython
 from envpin.lock.engine import LockJob
 from envpin.lock.notes import describe_changes
 from envpin.lockfile.model import LockResult
-from envpin.model import Cause, Finding
+from envpin.model import Cause, Finding, PartialVersion
 from envpin.model.finding import FindingsError
 from envpin.runs.scrub import one_line
 from envpin.start.advice import trying
+from envpin.start.child import OLDEST_PYTHON
 from envpin.start.offers import Offers
 from envpin.start.options import UpOptions
 from envpin.util.errors import EnvpinError
@@ -29,6 +30,9 @@ class FirstLock:
         self._old = None if options.locked else job.stored()
         self.trials = 0
         self.result = self._fresh() or self._next()
+        if self.result.lock and PartialVersion.parse(self.result.lock.python).below(OLDEST_PYTHON):
+            why = f"The start check needs Python {OLDEST_PYTHON} or later"
+            self._choose_python((python for python in job.matrix.pythons if not python.below(OLDEST_PYTHON)), why)
         if not (self._old or options.locked):
             self.written()
 
@@ -87,12 +91,16 @@ class FirstLock:
         raise AssertionError("there is no lock to install")
 
     def _take_installed_python(self, missing: str) -> bool:
-        job = self.job
-        installed = tuple(python for python in job.matrix.pythons if next(interpreters.installed(str(python)), None))
-        if job.target.python or job.options.pythons or self._options.locked or not installed:
+        pythons = self.job.options.pythons or self.job.matrix.pythons
+        installed = (python for python in pythons if next(interpreters.installed(str(python)), None))
+        return self._choose_python(installed, f"Python {missing} is not installed and cannot be downloaded")
+
+    def _choose_python(self, among: Iterable[PartialVersion], why: str) -> bool:
+        job, pythons = self.job, tuple(among)
+        if job.target.python or self._options.locked or pythons in ((), job.options.pythons):
             return False
-        self._syncing.say(f"Python {missing} is not installed and cannot be downloaded, so another is chosen")
-        self.job = replace(job, options=replace(job.options, pythons=installed))
+        self._syncing.say(f"{why}, so another is chosen")
+        self.job = replace(job, options=replace(job.options, pythons=pythons))
         return self._take(self._next())
 
     def _avoid_build(self, error: BuildError) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -32,6 +33,8 @@ from envpin.start.check import StartCheck
 from envpin.start.outcome import Fault, Outcome
 from envpin.util.process import run
 
+_ASSERTED = re.compile(r"""assert (\w+)\.__version__ *([=<>]=|[<>]) *["'](\d+(?:\.\d+)*)["']""")
+
 
 class Offers:
     def __init__(self, job: LockJob, check: StartCheck) -> None:
@@ -45,6 +48,15 @@ class Offers:
         ways: list[Sequence[str]] = [[name] for module in absent for name in self._holders(module, lock, environment)]
         if not absent or "." in absent[-1] or not ways:
             ways = [*self._diagnosed(outcome, environment), *ways]
+        if wanted := _ASSERTED.search(outcome.text):
+            ways = [
+                *(
+                    [name + wanted[2] + wanted[3]]
+                    for name in self._modules.providers(wanted[1]) or [wanted[1]]
+                    if lock.get(name)
+                ),
+                *ways,
+            ]
         repairs = [repair for pins in ways if (repair := self.from_pins(pins, lock))]
         repairs.sort(key=lambda repair: bool(repair.replaces))  # The project's own pins move last.
         if outcome.fault is Fault.PYTHON and not self._job.target.python:

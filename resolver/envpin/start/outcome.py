@@ -80,6 +80,8 @@ class Outcome(NamedTuple):
     frames: tuple[Frame, ...] = ()
     steps: int = 0
     """How many of a script's statements were reached."""
+    behind: tuple[str, ...] = ()
+    """The errors that came before this one, past which the imports were tried all the same."""
     passes_on_cpu: bool = False
     """It asks for a GPU, and passes once it is told to do without."""
 

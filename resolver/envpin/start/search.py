@@ -280,7 +280,7 @@ def _is_further(new: Outcome, old: Outcome) -> bool:
     """Tell whether a probe passes, or now stops later in the project's code, or for something that is no package's."""
     if new.fault is Fault.NONE or new.passes_on_cpu:
         return True
-    if new.line == old.line or new.fault is Fault.SKIPPED:
+    if old.line in (new.line, *new.behind) or new.fault is Fault.SKIPPED:
         return False
     is_outside = new.fault.is_undecided or new.fault in (Fault.FILE, Fault.SYSTEM)
     return new.position > old.position or (is_outside and new.position == old.position)
