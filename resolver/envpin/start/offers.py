@@ -48,15 +48,7 @@ class Offers:
         ways: list[Sequence[str]] = [[name] for module in absent for name in self._holders(module, lock, environment)]
         if not absent or "." in absent[-1] or not ways:
             ways = [*self._diagnosed(outcome, environment), *ways]
-        if wanted := _ASSERTED.search(outcome.text):
-            ways = [
-                *(
-                    [name + wanted[2] + wanted[3]]
-                    for name in self._modules.providers(wanted[1]) or [wanted[1]]
-                    if lock.get(name)
-                ),
-                *ways,
-            ]
+        ways = [*self._asserted(outcome, lock), *ways]
         repairs = [repair for pins in ways if (repair := self.from_pins(pins, lock))]
         repairs.sort(key=lambda repair: bool(repair.replaces))  # The project's own pins move last.
         if outcome.fault is Fault.PYTHON and not self._job.target.python:
@@ -73,6 +65,13 @@ class Offers:
         served = sorted(release.version for release in releases if lock.python in release.wheels)
         nearest = next((version for version in served if version > own), served[-1] if served else None)
         return self.from_pins([f"{name}{'>=' if nearest > own else '<='}{nearest}"], lock) if nearest else None
+
+    def _asserted(self, outcome: Outcome, lock: Lock) -> Iterator[Sequence[str]]:
+        """Yield the pin that a failed `assert` on a library's version asks for."""
+        if wanted := _ASSERTED.search(outcome.text):
+            module, operator, version = wanted.groups()
+            for name in filter(lock.get, self._modules.providers(module) or [module]):
+                yield [name + operator + version]
 
     def _diagnosed(self, outcome: Outcome, environment: Environment) -> Iterator[Sequence[str]]:
         """Yield the pins of each way out. The index is read only for a main probe, if the tables have none."""

@@ -92,6 +92,11 @@ class Outcome(NamedTuple):
         return "not-run" if self.fault is Fault.SKIPPED or self.fault.is_undecided else "failed"
 
     @property
+    def gets_through(self) -> bool:
+        """Whether it passes, if only on the CPU."""
+        return self.fault is Fault.NONE or self.passes_on_cpu
+
+    @property
     def position(self) -> tuple[int, ...]:
         """How far into the project's code it got. Of two outcomes of a probe, the greater got further."""
         return self.steps, *(frame.line for frame in self.frames if frame.is_own)

@@ -278,7 +278,7 @@ def _differences(good: Lock, bad: Lock) -> Sequence[str]:
 
 def _is_further(new: Outcome, old: Outcome) -> bool:
     """Tell whether a probe passes, or now stops later in the project's code, or for something that is no package's."""
-    if new.fault is Fault.NONE or new.passes_on_cpu:
+    if new.gets_through:
         return True
     if old.line in (new.line, *new.behind) or new.fault is Fault.SKIPPED:
         return False
@@ -287,13 +287,6 @@ def _is_further(new: Outcome, old: Outcome) -> bool:
 
 
 def _is_worse(new: Outcome, old: Outcome) -> bool:
-    if new.fault in (Fault.NONE, Fault.SKIPPED) or new.passes_on_cpu:
+    if new.gets_through or Fault.SKIPPED in (new.fault, old.fault) or new.line == old.line:
         return False
-    if old.fault is Fault.SKIPPED or new.line == old.line:
-        return False
-    return (
-        old.fault is Fault.NONE
-        or old.passes_on_cpu
-        or new.position < old.position
-        or (old.fault.is_undecided and new.position == old.position)
-    )
+    return old.gets_through or new.position < old.position or (old.fault.is_undecided and new.position == old.position)
