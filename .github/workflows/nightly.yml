@@ -168,7 +168,7 @@ jobs:
     needs: [plan, build, wait]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 180
     permissions:
       contents: read
     steps:
@@ -202,6 +202,10 @@ jobs:
         continue-on-error: true
         timeout-minutes: 90
         run: envpin matrix bisect --open >> "$RUNNER_TEMP/news.txt"
+      - name: Try new releases of the libraries
+        continue-on-error: true
+        timeout-minutes: 60
+        run: envpin matrix bounds --budget 5 >> "$RUNNER_TEMP/news.txt"
       - name: Summarise
         run: |
           envpin matrix lint

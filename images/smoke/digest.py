@@ -10,7 +10,7 @@ _PRESENTATION = ("cli.py", "__main__.py")
 
 
 def checks_hash(extra: Sequence[Path] = ()) -> str:
-    own = [path for path in Path(__file__).parent.iterdir() if path.suffix in (".py", ".cu")]
+    own = [path for path in Path(__file__).parent.iterdir() if path.suffix in (".py", ".cu", ".ini")]
     digest = hashlib.sha256()
     for path in [*sorted(path for path in own if path.name not in _PRESENTATION), *extra]:
         digest.update(path.name.encode() + b"\0" + path.read_bytes().replace(b"\r\n", b"\n") + b"\0")

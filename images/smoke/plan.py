@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import replace
 from typing import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from smoke import environment, extension, frameworks, jittor_ops, kernels, linka
 from smoke.check import Arch, Check, NotRun, on_each
 from smoke.installed import present
 from smoke.subjects import cpu_helpers, modules_of, needs_torch, subjects
+from smoke.uses import run_use, uses
 
 # Name, kernel, and the packages that it needs. "a|b" is either.
 _OPERATIONS: tuple[tuple[str, Callable[[str], str], str], ...] = (
@@ -50,6 +52,19 @@ def _installation(has_gpu: bool) -> Iterator[Check]:
         yield Check("triton-toolchain", triton_ops.launcher_toolchain, uses_torch=False)
     if present("flashinfer-python") and not present("flashinfer-jit-cache*"):
         yield Check("flashinfer-toolchain", nvcc.flashinfer_toolchain, uses_torch=False)
+
+
+def _offline_on_cpu(code: str) -> str:
+    os.environ.update(HF_HUB_OFFLINE="1", YOLO_OFFLINE="true", YOLO_CONFIG_DIR=os.getcwd(), JAX_PLATFORMS="cpu")
+    return run_use(code)
+
+
+def _small_uses() -> Iterator[Check]:
+    for use in uses("smoke").values():
+        if use.applies:
+            name = use.imports[0] if "*" in use.package else use.package
+            on_torch = "torch" in use.needs or any("torch" in each.requires for each in subjects() if each.name == name)
+            yield Check(f"use:{name}", _offline_on_cpu, (use.code,), uses_torch=on_torch)
 
 
 def _for_architecture(arch: Arch) -> Iterator[Check]:
@@ -104,6 +119,7 @@ def plan(archs: Sequence[Arch], gpus: Sequence[Arch]) -> list[Check]:
     for arch in archs:
         checks += _for_architecture(arch)
     checks += _operations(("cpu",), on_gpu=False)
+    checks += _small_uses()
     checks += _operations(devices_of(gpus), on_gpu=True)
     if present("torch"):
         checks += (_unless_for_cpu(check, "torch") for check in _extension_launches(gpus))

@@ -6,47 +6,9 @@ import re
 from functools import lru_cache
 
 from smoke.installed import Distribution, distributions, matches, present
+from smoke.uses import uses
 
 FRAMEWORKS = ("torch", "triton", "jax", "tensorflow", "cupy*", "jittor")
-
-# What to import, where the top-level module alone would leave the compiled part unloaded. "" is the top level.
-IMPORTS = {
-    "torch": "torch",
-    "triton": "triton triton.language",
-    "torchvision": "torchvision torchvision.ops",
-    "torchaudio": "torchaudio",
-    "xformers": "xformers xformers.ops",
-    "flash-attn": "flash_attn",
-    "vllm": "vllm vllm.entrypoints.llm",
-    "transformers": "transformers",
-    "diffusers": "diffusers",
-    "accelerate": "",
-    "peft": "",
-    "timm": "",
-    "deepspeed": "deepspeed",
-    "bitsandbytes": "bitsandbytes",
-    "lightning": "lightning",
-    "pytorch-lightning": "pytorch_lightning",
-    "mmcv": "mmcv mmcv.ops",
-    "mmcv-full": "mmcv mmcv.ops",
-    "mmdet": "mmdet",
-    "mamba-ssm": "mamba_ssm",
-    "causal-conv1d": "causal_conv1d",
-    "torch-scatter": "",
-    "torch-sparse": "",
-    "torch-cluster": "",
-    "torch-geometric": "",
-    "jax": "jax jax.numpy",
-    "cupy*": "cupy",
-    "tensorflow": "tensorflow",
-    "onnxruntime*-gpu": "onnxruntime",
-    "onnxruntime": "onnxruntime",
-    "jittor": "jittor",
-    "numba": "numba",
-    # No GPU code, but they load system libraries that an image may lack.
-    "opencv-*python*": "cv2",
-    "soundfile": "soundfile",
-}
 
 # These ship their kernels in the wheel, so a build without any is a CPU build.
 WITH_KERNELS = ("torch", "torchvision", "xformers", "flash-attn", "onnxruntime-gpu")
@@ -58,7 +20,7 @@ def _on_a_framework(distribution: Distribution) -> bool:
 
 
 def subjects() -> list[Distribution]:
-    """The packages named above, those compiled here, and those on a framework that nothing else pulled in.
+    """The packages of uses.ini, those compiled here, and those on a framework that nothing else pulled in.
 
     A package that only came as a dependency is checked through its parent, which may never load it on this GPU.
     What an editable project requires counts as asked for.
@@ -68,7 +30,7 @@ def subjects() -> list[Distribution]:
     return [
         distribution
         for distribution in everything
-        if matches(distribution.name, (*IMPORTS, *_SUPPORT))
+        if matches(distribution.name, (*uses("smoke"), *_SUPPORT))
         or (distribution.name not in pulled_in and (_on_a_framework(distribution) or distribution.compiled_here))
     ]
 
@@ -76,8 +38,8 @@ def subjects() -> list[Distribution]:
 def modules_of(distribution: Distribution) -> list[str]:
     if matches(distribution.name, _SUPPORT):
         return []
-    listed = next((modules for name, modules in IMPORTS.items() if matches(distribution.name, [name])), "")
-    return listed.split() or distribution.modules
+    listed = next((use.imports for name, use in uses("smoke").items() if matches(distribution.name, [name])), [])
+    return listed or distribution.modules
 
 
 def needs_torch(distribution: Distribution) -> bool:

@@ -10,8 +10,7 @@ from smoke.environment import _load as load
 from smoke.installed import Distribution, distributions, normalise
 from smoke.plan import plan
 from smoke.subjects import modules_of, needs_torch
-
-from start.uses import USES
+from smoke.uses import run_use, uses
 
 # The smoke checks that take seconds, each with the module that it speaks of.
 _ON_CPU = {"numpy-bridge": "torch", "matmul:cpu": "torch"}
@@ -39,12 +38,17 @@ def survey(dependencies: Sequence[str], imported: Sequence[str], gpus: Sequence[
             about = [name.partition(".")[0] for name in modules]
             yield {"kind": "import", "subject": distribution.name, "arguments": [*first, *modules], "about": about}
     installed = {module for distribution in distributions().values() for module in distribution.modules}
-    for module in sorted(USES.keys() & tops & installed):
+    for module in sorted(_small_uses().keys() & tops & installed):
         yield {"kind": "use", "subject": module, "about": [module]}
     for name in _smoke_checks(tuple(gpus)):
         top = (_ON_GPU if gpus else _ON_CPU).get(name)
         if top and (top in tops or top == "torch"):
             yield {"kind": "kernel" if gpus else "use", "subject": name, "arguments": list(gpus), "about": [top]}
+
+
+def _small_uses() -> dict[str, Callable[[], object]]:
+    """Return the uses by top-level module. The frameworks' own are the smoke kernels."""
+    return {use.imports[0]: partial(run_use, use.code) for use in uses("start").values() if use.applies}
 
 
 @lru_cache(maxsize=None)
@@ -58,4 +62,4 @@ def run_surveyed(kind: str, subject: str, arguments: Sequence[str]) -> None:
         for module in arguments:
             load(module)
     else:
-        (USES.get(subject) or _smoke_checks(tuple(arguments))[subject])()
+        (_small_uses().get(subject) or _smoke_checks(tuple(arguments))[subject])()

@@ -140,9 +140,13 @@ def check(
     target: Target | StrPath | None = None,
     waive: Names = None,
     matrix: Overlays = None,
+    online: bool = False,
     **flags: Unpack[TargetFlags],
 ) -> Verdict:
-    """Judge `pins`, and those in `file`. A lock supplies what the target lacks, and nothing is detected or assumed."""
+    """Judge `pins`, and those in `file`. A lock supplies what the target lacks, and nothing is detected or assumed.
+
+    With `online`, the wheels that the matrix lacks are read from the index. A fault of that raises `OutsideError`.
+    """
     from envpin.solve.check import check as solve
 
     loaded, complete = _matrix(matrix).for_project(None, _names(waive)), False
@@ -155,10 +159,16 @@ def check(
     for read in reads:
         parsed += read.requirements
         complete |= read.complete
-        loaded = loaded.as_recorded(read.uses, read.waived)
+        loaded = loaded.as_recorded(read.uses, read.waived).with_rows(read.read)
         machine = machine.over(make_target(loaded, **read.target))
     limits = [read.limits for read in reads]
-    verdict = solve(parsed, machine, loaded, exact=bool(files), complete=complete, limits=limits)
+    unread: list[Finding] = []
+    if online:
+        from envpin.harvest.on_demand import read_pinned
+
+        rows, unread = read_pinned(parsed, machine, loaded)
+        loaded = loaded.with_rows(rows)
+    verdict = solve(parsed, machine, loaded, exact=bool(files), complete=complete, limits=limits, unread=unread)
     return replace(verdict, findings=(*verdict.findings, *staleness(loaded)))
 
 

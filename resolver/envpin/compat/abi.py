@@ -71,7 +71,7 @@ def _symbols(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
             yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, build.origin, names)
     elif build.confirmed and torch.confirmed and not _has_torch_rule(build, context):
         message = f"whether {build} links against {torch} is not known"
-        yield unknown(message, "Run `envpin doctor` in the environment.", build, torch, avoided=True)
+        yield unknown(message, "Run `envpin doctor` in the environment.", build, torch, avoided=True, run=True)
 
 
 def _symbols_were_read(torch: Build, context: Context) -> bool:

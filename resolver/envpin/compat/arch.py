@@ -73,9 +73,12 @@ def has_cuda_code(build: Build, context: Context) -> bool:
     return context.package(build).kind != "plain" and build.variant != "cpu" and "nvidia" in vendors_of(build, context)
 
 
+def _has_cubin(build: Build, sm: Arch, context: Context) -> bool:
+    return any(context.cuda.runs_cubin(code, sm) for code in build.cubin or ())
+
+
 def runs_only_from_ptx(build: Build, sm: Arch, context: Context) -> bool:
-    has_cubin = any(context.cuda.runs_cubin(code, sm) for code in build.cubin or ())
-    return not has_cubin and any(context.cuda.runs_ptx(code, sm) for code in build.ptx)
+    return not _has_cubin(build, sm, context) and any(context.cuda.runs_ptx(code, sm) for code in build.ptx)
 
 
 def check_kernels(build: Build, context: Context) -> Iterator[Finding]:
@@ -89,8 +92,11 @@ def check_kernels(build: Build, context: Context) -> Iterator[Finding]:
                 yield _no_kernels(build, gpu, sm, context)
             elif not _refuses(build, sm, context):
                 yield _from_ptx(build, gpu, sm, context)
+        elif any(context.cuda.runs_cubin(code, sm) for code in build.some_cubin) and not _has_cubin(build, sm, context):
+            message = f"only some kernels of {describe(build)} are for {gpu}; most are for {spell(build.cubin or ())}"
+            yield unknown(message, "Run `envpin smoke` on the machine.", build)
         elif build.cubin or build.ptx:
-            if not any(context.cuda.runs_cubin(code, sm) for code in build.cubin or ()):
+            if not _has_cubin(build, sm, context):
                 yield _no_kernels(build, gpu, sm, context)
         elif _toolkit_predates(build, sm, context):
             yield _no_kernels(build, gpu, sm, context)

@@ -192,7 +192,7 @@ class CompileJob:
                 yield Finding(Cause.ARCH_NOT_IN_BUILD, "error", message, fix, source, (self.build.name,))
         if torch and not self.wheels and self._is_much_older_than(torch):
             message = f"{torch} is much newer than {self.build}, so whether that compiles against it is not known"
-            yield unknown(message, f"Use a torch from about {self.build.uploaded[:4]}.", *self.builds)
+            yield unknown(message, f"Use a torch from about {self.build.uploaded[:4]}.", *self.builds, run=True)
         if torch and torch.cxx_min and self.cxx and self.cxx < torch.cxx_min and not self.downloads_a_wheel:
             message = f"{self.build} compiles as C++{self.cxx}, and the headers of {torch} demand C++{torch.cxx_min}"
             fix = f"Use an older torch or a newer {self.build.name}."

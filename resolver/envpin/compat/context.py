@@ -24,9 +24,12 @@ def describe(build: Build) -> str:
     return f"{build} ({build.variant})" if build.variant and not build.version.local else str(build)
 
 
-def unknown(message: str, fix: str, *builds: Build, missing: str = "", avoided: bool = False) -> Finding:
+def unknown(
+    message: str, fix: str, *builds: Build, missing: str = "", avoided: bool = False, run: bool = False
+) -> Finding:
+    """Return a finding that a fact is missing. `run` says that a passing record of these builds supplies it."""
     names = tuple(build.name for build in builds)
-    return Finding(Cause.NOT_JUDGED, "warning", message, fix, "", names, missing, avoided)
+    return Finding(Cause.NOT_JUDGED, "warning", message, fix, "", names, missing, avoided, settled_by_run=run)
 
 
 def needs_flag(field: str, message: str, *builds: Build) -> Finding:
@@ -47,6 +50,7 @@ class Context:
         self.cuda: Cuda = matrix.cuda
         self._packages: dict[str, Package] = {}
         self._required: dict[tuple[Build, str], list[Requirement]] = {}
+        self._ranged: dict[Build, dict[str, list[str]]] = {}
         self._libraries: dict[Build, list[str]] = {}
         self._pythons: dict[Build, list[PartialVersion]] = {}
         self._python_sets: dict[Build, set[str]] = {}
@@ -89,6 +93,17 @@ class Context:
             texts = self.mentioned(build).get(name, ())
             needs = self._required[build, name] = [parse_stored(text) for text in texts if self.applies(text, build)]
         return needs
+
+    def ranged(self, build: Build) -> dict[str, list[str]]:
+        """Return the ranges that a build surely sets for packages which the matrix leaves to the installer."""
+        if build not in self._ranged:
+            matrix, found = self.matrix, self._ranged.setdefault(build, {})
+            for name, texts in self.mentioned(build).items():
+                if name not in matrix.names and not matrix.named_in("nvidia_libraries", name):
+                    bounded = (text for text in texts if not set(text.partition(";")[0]).isdisjoint("<>="))
+                    if kept := [text for text in bounded if self.applies(text, build)]:
+                        found[name] = kept
+        return self._ranged[build]
 
     def applies(self, text: str, build: Build) -> bool:
         """Return whether the marker of one of a build's requirements surely holds here."""

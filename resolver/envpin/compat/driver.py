@@ -15,6 +15,7 @@ from envpin.matrix.cuda import Floor
 from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, PartialVersion, Stack, Target
 from envpin.model.spans import clauses
+from envpin.model.tags import cuda_in_name
 
 _UPDATE = "Update the driver, or run `envpin resolve` for a set that this one runs."
 
@@ -70,18 +71,26 @@ def machine(context: Context) -> Iterator[Finding]:
 
 
 def check_names(names: Iterable[str], context: Context) -> Iterator[Finding]:
-    """Yield an error for each unlisted package whose name ends in a CUDA that the driver cannot run."""
+    """Yield an error for each unlisted package whose name states a CUDA that the driver cannot run."""
     driver, matrix = context.target.driver, context.matrix
     for name in names if driver and context.uses_nvidia() else ():
-        match = re.fullmatch(r"(.+-cu)(1\d)", name)
-        if not match or name in matrix.names or matrix.named_in("nvidia_libraries", name):
+        cuda = cuda_in_name(name)
+        if not cuda or name in matrix.names or matrix.named_in("nvidia_libraries", name):
             continue
-        floor = context.cuda.floor(PartialVersion.parse(match[2]), context.target.windows_driver)
+        floor = context.cuda.floor(PartialVersion.parse(cuda), context.target.windows_driver)
         if driver and floor and driver.below(floor.driver):
-            message = f"{name} is made for CUDA {match[2]}, which needs driver {floor.driver} or later, not {driver}"
-            runs = context.cuda.paired_cuda(driver)
-            fix = f"Use {match[1]}{runs.major} if its makers offer that, or update the driver." if runs else _UPDATE
+            message = f"{name} is made for CUDA {cuda}, which needs driver {floor.driver} or later, not {driver}"
+            fix = _update_or_rename(name, context)
             yield Finding(Cause.DRIVER_TOO_OLD, "error", message, fix, floor.source, (name,))
+
+
+def _update_or_rename(name: str, context: Context) -> str:
+    """Return the fix for a driver that is too old. A package whose name states its CUDA may have a twin."""
+    runs = context.target.driver and context.cuda.paired_cuda(context.target.driver)
+    twin = re.sub(r"(?<=cu)1\d\b|(?<=cuda)1\d(?!\d)|(?<=cuda-)1\d\b", str(runs.major), name) if runs else name
+    if twin == name or (name in context.matrix.names and twin not in context.matrix.names):
+        return _UPDATE
+    return f"Use {twin}{'' if twin in context.matrix.names else ' if its makers offer that'}, or update the driver."
 
 
 def _branch(driver: PartialVersion, context: Context) -> int:
@@ -93,7 +102,8 @@ def check_build(build: Build, context: Context) -> Iterator[Finding]:
     for need in _build_needs(build, context):
         demand = f"{need.reason}, which needs driver {need.floor.driver} or later"
         if driver and driver.below(need.floor.driver):
-            yield Finding(need.cause, "error", f"{demand}, not {driver}", _UPDATE, need.floor.source, (build.name,))
+            fix = _update_or_rename(build.name, context)
+            yield Finding(need.cause, "error", f"{demand}, not {driver}", fix, need.floor.source, (build.name,))
         elif not driver:
             yield _without_driver(build, need, demand, context)
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import permutations
 
-from envpin.compat import abi, arch, driver, install, libraries, requirements, rules, toolchain
-from envpin.compat.context import NUMPY, TORCH, Context, describe
-from envpin.compat.records import recorded_findings
+from envpin.compat import abi, arch, driver, grounds, install, libraries, requirements, rules, toolchain
+from envpin.compat.context import NUMPY, TORCH, Context, describe, unknown
+from envpin.compat.records import recorded_findings, without_settled
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Cause, Finding, Stack, Target
 from envpin.model.finding import by_severity, errors_in
@@ -37,6 +37,7 @@ _PAIR_CHECKS = (
 """`Judge.concerns` must hold for each pair of which one of these can find something."""
 _STATED_PAIR_CHECKS = (requirements.check_pair, install.check_pair, rules.check_pair)
 _DERIVED_PAIR_CHECKS = tuple(check for check in _PAIR_CHECKS if check not in _STATED_PAIR_CHECKS)
+_OUT_OF_REACH = (Cause.DRIVER_TOO_OLD, Cause.CPU_ONLY_BUILD)
 _STACK_CHECKS = (arch.check_stack, requirements.check_stack, libraries.check_stack)
 
 
@@ -71,6 +72,8 @@ class Judge:
             package, findings = self.context.package(build), list[Finding]()
             for check in _WITHOUT_GPU_CODE if package.is_inert else _BUILD_CHECKS:
                 findings += self._hardware[check](build) if check in self._hardware else check(build, self.context)
+            if package.falls_back:
+                findings = [told for finding in findings for told in _as_fallback(finding, build, self.context)]
             if package.optional and build.name not in self.requested:
                 findings = [_as_limit(finding) for finding in findings if not finding.missing]
             self._by_build[build] = findings
@@ -79,7 +82,7 @@ class Judge:
     def hardware_error(self, build: Build) -> Finding | None:
         """Return the first of `check_build`'s errors about the GPU or the driver, which rule out most builds."""
         package = self.context.package(build)
-        if not package.optional and not package.is_inert:
+        if not (package.optional or package.is_inert or package.falls_back):
             for check in self._hardware.values():
                 for finding in check(build):
                     if finding.severity == "error":
@@ -131,13 +134,15 @@ class Judge:
     def check_proposal(self, first: Build, second: Build) -> Iterator[Finding]:
         """Yield what speaks against installing two of the matrix's builds together, the quickest to find first.
 
-        That is `check_pair` both ways, and one thing that is no fault once they are installed: a split of indexes.
+        That is `check_pair` both ways, and what is no fault once they are installed: a split of indexes, or ranges
+        of a third package that exclude each other.
         """
         pairs = [pair for pair in ((first, second), (second, first)) if self.concerns(*pair)]
         for checks in (_STATED_PAIR_CHECKS, _DERIVED_PAIR_CHECKS) if pairs else ():
             for build, other in pairs:
                 for check in checks:
                     yield from check(build, other, self.context)
+        yield from requirements.check_shared(first, second, self.context)
         yield from _split_indexes(first, second, self.context)
         yield from _split_indexes(second, first, self.context)
 
@@ -158,7 +163,11 @@ class Judge:
             for other in stack.builds:
                 if other is not build:
                     findings += self.check_pair(build, other)
-        return list(by_severity(findings + self.check_stack(stack)))
+        return list(by_severity(self.grounded(stack, findings + self.check_stack(stack))))
+
+    def grounded(self, stack: Stack, findings: Iterable[Finding]) -> list[Finding]:
+        """Return a stack's findings with an unknown where `works` has no ground, and none that a record answers."""
+        return without_settled([*findings, *grounds.check_stack(stack, self.context)], stack, self.context)
 
     def _known(self, stack: Stack) -> list[Build]:
         return [build for build in stack.builds if build.name in self.context.matrix.names]
@@ -181,6 +190,19 @@ def _as_limit(finding: Finding) -> Finding:
     if finding.severity == "error" and finding.cause not in install.INSTALL_CAUSES:
         return finding._replace(severity="warning", avoided=False)
     return finding
+
+
+def _as_fallback(finding: Finding, build: Build, context: Context) -> Iterator[Finding]:
+    """A package that goes on without a GPU that it cannot reach is slow, and not broken. Missing kernels do stop it."""
+    is_other_vendor = finding.cause is Cause.ARCH_NOT_IN_BUILD and not context.target.nvidia
+    if finding.severity != "error" or not (is_other_vendor or finding.cause in _OUT_OF_REACH):
+        yield finding
+        return
+    package, is_avoidable = context.package(build), finding.cause is Cause.DRIVER_TOO_OLD
+    message = f"{finding.message}. It falls back to {package.falls_back}"
+    yield finding._replace(severity="warning", message=message, avoided=is_avoidable)
+    if is_avoidable and not package.cpu_is_enough:
+        yield unknown(f"whether {build} is any use without the GPU is not known", finding.fix, build)
 
 
 def _as_stray(finding: Finding) -> Finding:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from envpin.compat.context import NUMPY
+from envpin.compat.context import NUMPY, Context
 from envpin.compat.toolchain import toolchain_for
 from envpin.matrix.evidence_index import EvidenceIndex, index_of
 from envpin.matrix.store import Matrix
@@ -56,6 +56,20 @@ def passing_sets(
                 if (python, known, level) not in seen:
                     seen.add((python, known, level))
                     yield PassingSet(PartialVersion.parse(python), dict(known), level)
+
+
+def without_settled(findings: Iterable[Finding], stack: Stack, context: Context) -> list[Finding]:
+    """Return the findings, less the unknowns that a passing run of their packages and the frameworks has answered."""
+
+    def is_settled(finding: Finding) -> bool:
+        index, target = index_of(context.matrix), context.target
+        sets = _on_machine(target, index)
+        for build in stack.builds:
+            if build.name in finding.packages or context.package(build).kind == "framework":
+                sets &= index.having(build_key(build))
+        return bool(sets) and all(sets & built for built in _built_for(target, index))
+
+    return [finding for finding in findings if not (finding.settled_by_run and is_settled(finding))]
 
 
 def recorded_findings(stack: Stack, target: Target, matrix: Matrix) -> list[Finding]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
+from itertools import product
 
 from envpin.compat.abi import is_binary_extension
 from envpin.compat.context import TORCH, Context, needs_flag, unknown
@@ -48,6 +50,24 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
                 yield unknown(f"{message}; pip refuses the pair, though the library may load", fix, build, other)
                 continue
         yield Finding(cause, "error", message, fix, build.origin, names, advised=(bound, f"Use another {build.name}."))
+
+
+@cache
+def _exclude_each_other(first: str, second: str) -> bool:
+    return (parse_stored(first).specifier & parse_stored(second).specifier).is_unsatisfiable()
+
+
+def check_shared(build: Build, other: Build, context: Context) -> Iterator[Finding]:
+    """Yield an error if two builds ask for ranges of a third package that no release is in."""
+    own, others = context.ranged(build), context.ranged(other)
+    for name in sorted(own.keys() & others.keys()):
+        for first, second in product(own[name], others[name]):
+            if _exclude_each_other(first, second):
+                spans = (f"{name}{parse_stored(text).specifier}" for text in (first, second))
+                message = "{0} requires {2} and {1} requires {3}".format(build, other, *spans)
+                fix, names = f"Use another {build.name} or {other.name}.", (build.name, other.name)
+                yield Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", message, fix, build.origin, names)
+                return
 
 
 def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:

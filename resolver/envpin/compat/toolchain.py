@@ -41,6 +41,10 @@ def compiles_something(stack: Stack, context: Context) -> bool:
 def check_build(build: Build, context: Context) -> Iterator[Finding]:
     if job := job_for(build, None, context):
         yield from job.findings()
+    if context.package(build).runs_nvcc and context.target.nvidia and not context.target.nvcc:
+        message = f"{build} compiles its kernels at first use, with nvcc and a C++ compiler"
+        fix = "`envpin sync` supplies nvcc from CUDA 13 on, and `envpin dockerfile` both for any CUDA."
+        yield Finding(Cause.TOOLCHAIN_MISSING, "note", message, fix, packages=(build.name,))
     if context.package(build).jit == "ptx" and context.uses_nvidia():
         yield from _ptx_from_toolkit(build, context)
     if context.package(build).compile_of(build) is not None and not context.uses_nvidia():

@@ -56,6 +56,7 @@ def inspect(archive: Archive, recipe: HarvestRecipe) -> Inspection:
         return result
     stated = _stated(archive, recipe.text)
     deep = recipe.deep_from is None or archive.file.version >= recipe.deep_from
+    deep = deep and platform in (recipe.deep_on or [platform])
     if deep and platform != "macos":
         _read_libraries(archive, recipe, result)
     named = f"{result.facts.get('libraries', '')} {stated.pop('libraries', '')}".split()
@@ -152,6 +153,9 @@ def _kernel_facts(libraries: Sequence[LibraryFacts], recipe: HarvestRecipe) -> d
         served = [census.served() for census in with_code]
         cubin = in_order(arch for archs, _ in served for arch in archs)
         ptx = in_order(set(ptx).intersection(*(archs for _, archs in served)))
+    if recipe.unchecked:
+        held = {code for mix in total.containers for code in mix.split() if not code.startswith("ptx:")}
+        facts["some_cubin"] = " ".join(in_order(held.difference(cubin)))
     if ptx and not recipe.per_cuda:
         facts["ptx_isa"] = "{}.{}".format(*max(total.ptx_isa[arch] for arch in ptx))
     return {**facts, "cubin": " ".join(cubin), "ptx": " ".join(ptx)}

@@ -31,6 +31,7 @@ class HarvestRecipe:
     name: str
     first: Version | None = None
     deep_from: Version | None = None
+    deep_on: Sequence[str] = ()
     skip: Sequence[str] = ()
     kernels: Sequence[str] = ()
     loads: Sequence[str] = ()
@@ -46,6 +47,7 @@ class HarvestRecipe:
     separate: bool = False
     per_cuda: bool = False
     clang: bool = False
+    unchecked: bool = False
     text: Sequence[TextProbe] = ()
     modules: Mapping[str, str] = field(default_factory=dict)
     """The packages that provide each module named in an import-time check."""
@@ -72,6 +74,7 @@ class HarvestRecipes:
                 self._modules[module] = " ".join(words(names))
             for name, table in document.get("package", {}).items():
                 self._tables.setdefault(canonicalize_name(name), {}).update(table)
+        self._generic = self._generic or matrix.bundled_documents("harvest.toml")[0]["generic"]
         self._toolkits: dict[str, list[str]] = {}
         for document in matrix.documents("cuda.toml"):
             for row in document.get("toolkit", []):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
@@ -64,16 +64,20 @@ def list_releases(client: Client, index: Index, recipe: HarvestRecipe) -> list[R
     if page.fault or page.status != 200:
         raise FetchError(page.fault or status_reason(page.status), page.status if page.fault else 404)
     own = {file.name: file for file in page.files if file.project == recipe.name}
-    kept = (file for name, file in own.items() if not any(fnmatch(name, glob) for glob in recipe.skip))
+    kept = [file for name, file in own.items() if not any(fnmatch(name, glob) for glob in recipe.skip)]
     return _grouped(kept, recipe.first)
 
 
-def _grouped(files: Iterable[IndexFile], first: Version | None) -> list[Release]:
-    """Return the final releases from `first` on, newest first. An sdist counts only where Linux has no wheel."""
+def _grouped(files: Sequence[IndexFile], first: Version | None) -> list[Release]:
+    """Return the releases from `first` on, newest first. An sdist counts only where Linux has no wheel.
+
+    Pre-releases count only if there is nothing else, as they do for an installer.
+    """
     groups: dict[tuple[Version, str], list[IndexFile]] = defaultdict(list)
-    for file in files:
+    finals = [file for file in files if not file.version.is_prerelease]
+    for file in files if all(file.yanked for file in finals) else finals:
         platform = platform_of(file)
-        if platform and not file.version.is_prerelease and (first is None or file.version >= first):
+        if platform and (first is None or file.version >= first):
             groups[file.version, platform].append(file)
     found = [
         Release(version, platform, tuple(sorted(group, key=lambda file: (tags_of(file).minors, file.name))))

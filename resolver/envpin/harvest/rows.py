@@ -29,8 +29,8 @@ Row = dict[str, Any]
 
 KEYS = (
     *("version", "platform", "index", "variant", "read", "pythons", "requires_python", "glibc", "uploaded", "yanked"),
-    *("cuda", "cubin", "ptx", "ptx_isa", "gfx", "ptxas", "libraries", "cxx11_abi", "numpy_abi", "links"),
-    *("cxx_default", "cxx_min", "checks", "requires"),
+    *("cuda", "cubin", "some_cubin", "ptx", "ptx_isa", "gfx", "ptxas", "libraries", "cxx11_abi", "numpy_abi"),
+    *("links", "cxx_default", "cxx_min", "checks", "requires"),
 )
 _LINKED_PLATFORM = "linux"
 _EMPTY_MEANS_NONE = ("cubin", "links")

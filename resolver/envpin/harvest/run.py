@@ -147,7 +147,7 @@ class Harvest:
     def _note_unlisted(self, job: _PackageRun) -> None:
         gone = sorted({version for _, version, _ in job.store.unlisted(job.releases)})
         if not job.releases:
-            job.outcome.notes.append("the index has no final release for CPython 3 on a covered platform")
+            job.outcome.notes.append("the index has no release for CPython 3 on a covered platform")
         elif self._options.prune:
             job.store.prune(job.releases)
         if gone:

@@ -80,6 +80,10 @@ class Needs:
         listed = build.name in self.catalog.needing_toolkit("unless-in-wheels")
         return bool(listed or package.jit or (package.compile_of(build) or {}).get("at") == "run")
 
+    def _runs_nvcc(self) -> bool:
+        listed = self.catalog.needing_toolkit("always")
+        return any(name in listed or self.matrix.package_named(name).runs_nvcc for name in self.locked)
+
     def toolkit(self, *, to_build: bool, to_run: bool, insist: bool = False) -> Toolkit | None:
         """Return the toolkit that the image needs, if any.
 
@@ -89,7 +93,7 @@ class Needs:
         stack, target, matrix = self.stack, self.target, self.matrix
         recipes = [recipe for build in stack.builds if (recipe := matrix.package_of(build).compile_of(build))]
         to_run = to_run or bool(self.compilers) or any(recipe.get("at") == "run" for recipe in recipes)
-        to_run = to_run or not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
+        to_run = to_run or self._runs_nvcc()
         if not self.archs or not (to_run or to_build or recipes):
             return None
         cuda = target.nvcc or next((build.cuda for build in self.compilers if build.cuda), stack.cuda)
@@ -136,7 +140,7 @@ class Needs:
 
     def _floor(self, source: CudaImage, *, compiles: bool = True) -> PartialVersion | None:
         """Return an image's driver floor. A toolkit that is kept for another package compiles no PTX for numba."""
-        for_another = not self.catalog.needing_toolkit("always").isdisjoint(self.locked)
+        for_another = self._runs_nvcc()
         from_ptx = any(self.matrix.package_of(build).jit == "ptx" for build in self.stack.builds)
         return driver_floor(source.version, self.target, self.matrix, ptx=from_ptx and compiles and not for_another)
 

@@ -132,6 +132,14 @@ class Archive:
 
         return self.remember(["search", member, pattern], look)
 
+    def head(self, member: str, size: int) -> bytes:
+        """Return at least the first `size` bytes of a member, or all of it."""
+        data = b""
+        for piece in self._pieces(member):
+            if len(data := data + piece) >= size:
+                break
+        return data
+
     @contextmanager
     def extracted(self, member: str) -> Iterator[IO[bytes]]:
         """Give a member in a temporary file, since the tables of a library are at both of its ends."""

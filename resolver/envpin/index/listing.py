@@ -167,6 +167,11 @@ def _files(entries: Sequence[Mapping[str, Any]]) -> list[IndexFile]:
     return list(filter(None, map(_file, entries)))
 
 
+def file_named(name: str, url: str, sha256: str, size: int | None, uploaded: str) -> IndexFile | None:
+    """Return a file that a lock describes."""
+    return _file({"filename": name, "url": url, "hashes": {"sha256": sha256}, "size": size, "upload-time": uploaded})
+
+
 def _file(entry: Mapping[str, Any]) -> IndexFile | None:
     """Return an entry's file, unless its name is neither a wheel's nor a source archive's."""
     name, size = entry["filename"], entry.get("size")

@@ -16,6 +16,7 @@ from envpin.host.machine import detect_system
 from envpin.index.settings import read_settings
 from envpin.index.urls import holds_token, is_url
 from envpin.install.credentials import Credentials
+from envpin.install.run_time import supply_nvcc
 from envpin.install.toolchain import build_variables, max_jobs, script_variables, with_library_headers
 from envpin.install.venv import Venv, prepare
 from envpin.lock.assemble import glibc_floor
@@ -111,6 +112,8 @@ class VenvSync:
             scripts, credentials = script_variables(lock, matrix, venv.path), Credentials(settings, folder)
             with venv.changing():
                 _Installer(uv, lock, folder, venv, matrix, variables, scripts, credentials, say).run(skipped, rebuild)
+        for line in supply_nvcc(lock, venv, matrix):
+            say(line)
 
 
 def _check_machine(lock: Lock) -> None:

@@ -29,7 +29,7 @@ from envpin.util.redact import conceal
 
 def assemble(round_: Completed, changes: Sequence[Change], out: Path) -> Lock:
     inputs, project, sources = round_.context.inputs, round_.context.uv.project, round_.context.uv.sources
-    matrix, target, python = sources.matrix, round_.attempt.choice.resolution.target, round_.attempt.uv_request.python
+    matrix, target, python = round_.matrix, round_.attempt.choice.resolution.target, round_.attempt.uv_request.python
     stack = round_.verdict.stack or Stack(())
     moved = {change.name for change in changes}
     needs: list[Dependency | Link] = [*inputs.dependencies, *inputs.links]
@@ -53,6 +53,7 @@ def assemble(round_: Completed, changes: Sequence[Change], out: Path) -> Lock:
         mirror="" if sources.own_default else default,
         requires_python=f"=={python}.*" if len(python.parts) == 2 else f">={python},=={python.first(2)}.*",
         changes=tuple(changes),
+        read=round_.reading.rows,
         uses=_telling_uses(packages, matrix),
         period=round_.attempt.uv_request.period.as_of or "now",
     )

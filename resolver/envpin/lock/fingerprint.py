@@ -104,7 +104,7 @@ def check_locked(
     request = recorded_flags(project, target, matrix, options, relax)
     locked_for = make_target(matrix, **lock.target)
     own_cuda = bool(project.cuda_sources) or any(package.compiles_cuda for package in lock.packages)
-    verdict = verify(lock.packages, locked_for, matrix, own_cuda=own_cuda)
+    verdict = verify(lock.packages, locked_for, matrix.with_rows(lock.read), own_cuda=own_cuda)
     findings = (*_differences(lock, project, request, out_dir), *verdict.findings)
     resolution = Resolution(verdict.stack, locked_for, findings, evidence=verdict.evidence or Level.DECLARED)
     resolution = with_real_names(resolution, lock.packages, project, Inputs([]))

@@ -85,11 +85,14 @@ def undeclared_needs(
 ) -> Iterator[tuple[Requirement, Finding]]:
     """Yield what `undeclared.toml` says that these releases lack, each with a note."""
     for row in (row for document in matrix.with_bundled("undeclared.toml") for row in document.get("need", ())):
-        package, names = parse_stored(row["package"]), words(row["any_of"])
-        version = versions.get(package.name)
-        if version and within(Version(version), str(package.specifier)) and {*versions, *listed}.isdisjoint(names):
-            message = f"added {names[0]}: {row['message']}"
-            yield Requirement(names[0]), Finding(Cause.PACKAGE_MISSING, "note", message, source=row.get("source", ""))
+        held, names = (parse_stored(row[key]) for key in ("package", "beside") if key in row), words(row["any_of"])
+        applies = all(
+            versions.get(need.name) and within(Version(versions[need.name]), str(need.specifier)) for need in held
+        )
+        if applies and {*versions, *listed}.isdisjoint(names):
+            added = row.get("add", names[0])
+            message = f"added {added}: {row['message']}"
+            yield Requirement(added), Finding(Cause.PACKAGE_MISSING, "note", message, source=row.get("source", ""))
 
 
 def build_tools_for(

@@ -9,6 +9,9 @@ from functools import cached_property, partial
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envpin.compat.verdict import conclude
+from envpin.harvest.on_demand import Reading, best_wheel, read_unlisted
+from envpin.index.listing import file_named
 from envpin.lock.choose import Choice, Chooser
 from envpin.lock.plan import Plan
 from envpin.lock.request import LockRequest
@@ -21,6 +24,7 @@ from envpin.model.period import Period
 from envpin.model.requirements import is_capped
 from envpin.period.companions import Resolved, ResolvedSet
 from envpin.project.inputs import Inputs
+from envpin.util.log import slow_step
 from envpin.uv.errors import UvFailure
 from envpin.uv.process import Progress
 
@@ -85,8 +89,22 @@ class Completed:
 
     @cached_property
     def verdict(self) -> Verdict:
-        target, matrix = self.attempt.choice.resolution.target, self.context.matrix
-        return verify(self.packages.values(), target, matrix, self.attempt.stack, own_cuda=self.own_cuda)
+        target = self.attempt.choice.resolution.target
+        verdict = verify(self.packages.values(), target, self.matrix, self.attempt.stack, own_cuda=self.own_cuda)
+        return conclude(verdict, [*verdict.findings, *self.reading.findings])
+
+    @cached_property
+    def reading(self) -> Reading:
+        """What the wheels show that the matrix lacks."""
+        wheels = (package.files for package in self.resolved.values() if package.kind == "wheel")
+        listed = ([named for file in files if (named := file_named(*file))] for files in wheels)
+        target, client = self.attempt.choice.resolution.target, self.context.uv.sources.client
+        with slow_step(self.context.say, "Reading the wheels that the matrix lacks"):
+            return read_unlisted(filter(None, map(best_wheel, listed)), target, client, self.context.matrix)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return self.context.matrix.with_rows(self.reading.rows)
 
     @cached_property
     def in_time(self) -> ResolvedSet:

@@ -137,14 +137,16 @@ class Lock:
     """The flags that it was made with."""
     inputs: str = ""
     """A digest of the requirements and the request, which tells whether the lock is stale."""
+    read: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The rows of the wheels that the matrix lacked, by package."""
 
     @property
     def python(self) -> str:
         return str(self.target["python"])
 
     def weigh(self, matrix: Matrix) -> Matrix:
-        """Return the matrix with its rules weighed as they were for this lock."""
-        return matrix.as_recorded(self.uses, self.request.get("waive", ()))
+        """Return the matrix with its rules weighed as they were for this lock, and with what was read for it."""
+        return matrix.as_recorded(self.uses, self.request.get("waive", ())).with_rows(self.read)
 
     def get(self, name: str) -> LockedPackage | None:
         return next((package for package in self.packages if package.name == name), None)

@@ -15,7 +15,7 @@ from envpin.model.period import NOW
 from envpin.model.requirements import marker_environment, parse_requirement
 from envpin.project.links import file_name
 from envpin.project.read import GENERATED
-from envpin.project.settings import recorded_uses
+from envpin.project.settings import recorded_rows, recorded_uses
 from envpin.util.errors import InputError
 from envpin.util.files import parse_toml
 from envpin.util.tables import Table
@@ -54,6 +54,7 @@ def render(lock: Lock) -> str:
         table("[tool.envpin.target]", lock.target),
         table("[tool.envpin.request]", lock.request),
         table("[tool.envpin.stack]", lock.stack),
+        *(table("[[tool.envpin.read]]", {"package": name, **row}) for name, row in sorted(lock.read.items())),
         *(table("[[tool.envpin.repairs]]", _repair_entry(repair)) for repair in lock.repairs),
         *(table("[tool.envpin.project]", _entry(package)) for package in lock.packages if package.is_project),
         *(table("[[packages]]", _entry(package)) for package in listed),
@@ -140,6 +141,7 @@ def parse(text: str, origin: str) -> Lock:
         stays_relaxed=own.get("stays-relaxed", bool),
         repairs=tuple(map(_parse_repair, own.tables("repairs"))),
         uses=recorded_uses(own),
+        read=recorded_rows(own),
         request=own.table("request").data,
         inputs=own.text("inputs"),
     )

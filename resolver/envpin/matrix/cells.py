@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 
-from envpin.matrix.rows import Row
+from envpin.matrix.rows import Row, words
 from envpin.matrix.store import Matrix
 from envpin.matrix.targets import make_target, parse_number, parse_platform
 from envpin.model import Gpu, PartialVersion
 from envpin.model.cell import Cell
 from envpin.model.evidence import RUNNERS
-from envpin.model.requirements import parse_requirement
+from envpin.model.requirements import name_of, parse_requirement
 from envpin.util.errors import InputError
 
 FILE = "cells.toml"
@@ -42,6 +42,8 @@ class CellSettings:
     stale_days: int = 30
     cells: tuple[Cell, ...] = ()
     checks: tuple[Path, ...] = ()
+    bounds: tuple[tuple[Requirement, tuple[str, ...]], ...] = ()
+    """Releases of a framework, each with the libraries to try beside them."""
 
 
 def load_settings(matrix: Matrix, gpus: Sequence[str] = ()) -> CellSettings:
@@ -50,7 +52,8 @@ def load_settings(matrix: Matrix, gpus: Sequence[str] = ()) -> CellSettings:
     paths = [layer / FILE for layer in matrix.layers if (layer / FILE).is_file()]
     for path, document in zip(paths, matrix.documents(FILE), strict=True):
         if "requests" in document:
-            keys.pop("cells", None)  # A layer that says what to prove wants nothing else proven.
+            # A layer that says what to prove wants nothing else proven.
+            keys = {key: value for key, value in keys.items() if key not in ("cells", "bounds")}
         keys.update(document)
         if "project" in document:
             keys["project"] = (path.parent / document["project"]).resolve()
@@ -80,6 +83,10 @@ def _parsed(keys: dict[str, Any], matrix: Matrix) -> CellSettings:
         runners=runners,
         cells=tuple(Cell.parse(str(text)) for text in keys.get("cells", ())),
         checks=tuple(keys.get("checks", ())),
+        bounds=tuple(
+            (parse_requirement(text), tuple(map(name_of, words(names))))
+            for text, names in keys.get("bounds", {}).items()
+        ),
         platform=parse_platform(keys.get("platform", "linux")),
         **{key: keys[key] for key in ("project", "new_days", "stale_days") if key in keys},
     )

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from envpin.matrix import trials
 from envpin.matrix.rows import Row, fits_any, words
 from envpin.matrix.usage import Usage
 from envpin.model import PYPI, Arch, Build, Cause, Level, PartialVersion, Severity
 from envpin.model.requirements import name_of
 from envpin.model.spans import parse_version, within
-from envpin.model.tags import PLATFORM_TAGS, cuda_of_variant
+from envpin.model.tags import PLATFORM_TAGS, cuda_in_name, cuda_of_variant
 
 
 class Rule(NamedTuple):
@@ -48,6 +49,18 @@ class Releases(NamedTuple):
     checked: list[str]
     """Every package that some build checks at import."""
 
+    def with_row(self, row: Row | None) -> Releases:
+        """Return these with one more row, unless its release is listed."""
+        if row is None or (release := parse_version(row["version"]).public) in self.rows:
+            return self
+        rows = sorted({**self.rows, release: [row]}.items(), key=lambda item: parse_version(item[0]), reverse=True)
+        required, checked = (map(name_of, row.get(key, ())) for key in ("requires", "checks"))
+        return Releases(dict(rows), [*self.mentions, *required], [*self.checked, *checked])
+
+
+def holds_gpu_code(row: Row) -> bool:
+    return any(row.get(key) for key in ("cuda", "cubin", "ptx", "ptxas", "gfx", "libraries")) or "cxx11_abi" in row
+
 
 def _offers(build: Build, extra: str) -> bool:
     markers = " ".join(text.partition(";")[2] for text in build.requires)
@@ -70,7 +83,11 @@ class Package:
         self.optional: bool = keys.get("optional", False)
         self.cpu_is_enough: bool = keys.get("cpu_is_enough", False)
         self.follows = name_of(keys.get("follows", ""))
-        self.cuda_from: str = keys.get("cuda_from", "wheels")
+        self.falls_back: str = keys.get("falls_back", "")
+        self.runs_nvcc: bool = keys.get("runs_nvcc", False)
+        self.built_on = words(keys.get("built_on"))
+        self.relies_on = words(keys.get("relies_on"))
+        self._stated_cuda_from: str | None = keys.get("cuda_from", "wheels" if "kind" in keys else None)
         self.jit: str = keys.get("jit", "")
         self.imports = words(keys.get("imports"))
         self.requires = words(keys.get("requires"))
@@ -86,6 +103,8 @@ class Package:
             [row for document in documents for row in document.get(table, ())]
             for table in ("fact", "compile", "prebuilt", "rule")
         )
+        self.trials = trials.latest(trials.Trial(**row) for document in documents for row in document.get("trial", ()))
+        rules = [*trials.bounds(name, self.trials), *rules]
         self.rule_rows = [row for row in {row.get("id"): row for row in rules}.values() if not row.get("disabled")]
         self.rules = [
             Rule(**{**{key: row[key] for key in Rule._fields if key in row}, "cause": Cause(row["cause"])})
@@ -108,11 +127,23 @@ class Package:
         if self._stated_kind:
             return self._stated_kind
         rows = [row for same in self._releases.rows.values() for row in same]
-        if any("links" in row for row in rows) or any(row.get("against") != "none" for row in self.compiles):
+        if any("links" in row or "cxx11_abi" in row for row in rows) or any(
+            row.get("against") != "none" for row in self.compiles
+        ):
             return "extension"
-        unread = any(row["platform"] == "source" or row.get("declared") for row in rows)
-        gpu_code = any(row.get(key) for row in rows for key in ("cuda", "cubin", "ptx", "gfx", "libraries"))
-        return "library" if gpu_code or unread or self.compiles else "plain"
+        newest = next(iter(self._releases.rows.values()), ())
+        unread = any(row.get("declared") for row in rows) or any(row["platform"] == "source" for row in newest)
+        by_name = bool(rows and cuda_in_name(self.name))
+        return "library" if unread or by_name or self.compiles or any(map(holds_gpu_code, rows)) else "plain"
+
+    @cached_property
+    def cuda_from(self) -> str:
+        """As its rules state, or else `system` if its newest files load NVIDIA libraries that it does not ask for."""
+        if self._stated_cuda_from:
+            return self._stated_cuda_from
+        rows = next(iter(self._releases.rows.values()), ()) if self.kind == "library" else ()
+        brings = any(fits_any(name, tuple(self._nvidia_libraries)) for name in self._releases.mentions)
+        return "system" if not brings and any(row.get("libraries") for row in rows) else "wheels"
 
     @cached_property
     def is_inert(self) -> bool:
@@ -200,7 +231,7 @@ def _archs(text: str) -> tuple[Arch, ...]:
 _CONVERT: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("glibc", "cuda", "ptx_isa"), PartialVersion.parse),
     **dict.fromkeys(("pythons", "gfx", "libraries", "requires", "checks"), words),
-    **dict.fromkeys(("cubin", "ptx"), _archs),
+    **dict.fromkeys(("cubin", "some_cubin", "ptx"), _archs),
     "ptxas": lambda text: tuple(map(PartialVersion.parse, text.split())),
     "version": parse_version,
 }
@@ -280,7 +311,7 @@ def _make_build(name: str, row: Row, siblings: Sequence[Row], facts: Sequence[Ro
         platforms = words(fact.get("platform", row["platform"]))
         if row["platform"] in platforms and within(version, fact.get("versions", "")):
             values = {**{key: fact[key] for key in fact if key not in ("source", "note")}, **values}
-    if "cuda" not in values and (cuda := cuda_of_variant(values.get("variant", ""))):
+    if "cuda" not in values and (cuda := cuda_of_variant(values.get("variant", "")) or cuda_in_name(name)):
         values["cuda"] = cuda
     if row["platform"] == "source":
         values["level"] = Level.DECLARED

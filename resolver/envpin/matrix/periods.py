@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from envpin.matrix.rows import Row, words
@@ -16,6 +17,9 @@ class PeriodFacts(NamedTuple):
     old_days: int
     retreat_days: int
     python_days: int
+    ahead_days: int
+    behind_days: int
+    tight_days: int
     current: tuple[str, ...]
     stable: tuple[str, ...]
     tightly_bound: tuple[str, ...]
@@ -29,7 +33,10 @@ class PeriodFacts(NamedTuple):
         return next((days_after(row["from"], -1) for row in rows), day)
 
 
+@lru_cache(maxsize=8)
 def period_facts(matrix: Matrix) -> PeriodFacts:
     merged = matrix.merged("periods.toml")
+    if not merged.keys() >= set(PeriodFacts._fields):  # A base matrix from an earlier release.
+        merged = {**matrix.bundled_documents("periods.toml")[0], **merged}
     lists = {key: words(merged[key]) for key in ("current", "stable", "tightly_bound")}
     return PeriodFacts._make(lists.get(key, merged[key]) for key in PeriodFacts._fields)

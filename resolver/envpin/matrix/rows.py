@@ -22,8 +22,12 @@ def words(value: str | Iterable[str] | None) -> tuple[str, ...]:
 
 @cache
 def fits_any(text: str, patterns: tuple[str, ...]) -> bool:
-    """Shell-style matching. Most patterns need no regular expression, and compiling one for each is slow."""
-    for pattern in patterns:
+    """Shell-style matching, in which the first pattern that fits decides, and one that starts with `!` says no.
+
+    Most patterns need no regular expression, and compiling one for each is slow.
+    """
+    for signed in patterns:
+        pattern = signed.removeprefix("!")
         core = pattern.strip("*")
         if any(special in core for special in "*?["):
             fits = fnmatchcase(text, pattern)
@@ -32,7 +36,7 @@ def fits_any(text: str, patterns: tuple[str, ...]) -> bool:
         else:
             fits = text.startswith(core) if pattern.endswith("*") else text == core
         if fits:
-            return True
+            return pattern == signed
     return False
 
 

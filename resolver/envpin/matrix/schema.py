@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from envpin.matrix.package import declared_rows
 from envpin.matrix.rows import DEBIAN_PACKAGE, IMAGE_NAME, Row, vendor_of, words
+from envpin.matrix.trials import OUTCOMES
 from envpin.model import PLATFORMS, VERSION_FIELDS, Arch, Cause, PartialVersion
 from envpin.model.evidence import ANY_ARCH, NO_RUNNER, RUNNERS, split_key
 from envpin.model.requirements import parse_stored
@@ -128,7 +129,7 @@ _FACTS = {
     **dict.fromkeys(("yanked", "cxx11_abi", "clamps_arch", "local"), _FLAG),
     **dict.fromkeys(("numpy_abi", "cxx_default", "cxx_min"), _NUMBER),
     **dict.fromkeys(("requires", "checks"), _each(_REQUIREMENT)),
-    **dict.fromkeys(("cubin", "ptx"), _words(Arch.parse)),
+    **dict.fromkeys(("cubin", "some_cubin", "ptx"), _words(Arch.parse)),
     "pythons": _words(_like(r"[23]\.\d+\+?", "a Python such as 3.11, or 3.9+")),
     "requires_python": _VERSIONS,
     "uploaded": _DATE,
@@ -201,7 +202,14 @@ _UPHEAVAL = Schema(
     {**_SOURCED, "package": _TEXT, "from": _text(date.fromisoformat), "until": _DATE}, "package from until", "source"
 )
 _NEED = Schema(
-    {**_SOURCED, "package": _REQUIREMENT, "any_of": _listed(parse_stored), "message": _TEXT},
+    {
+        **_SOURCED,
+        "package": _REQUIREMENT,
+        "beside": _REQUIREMENT,
+        "add": _REQUIREMENT,
+        "any_of": _listed(parse_stored),
+        "message": _TEXT,
+    },
     "package any_of message",
     "source",
 )
@@ -220,7 +228,7 @@ def _local_tags(row: Row) -> Iterator[str]:
         yield f"variants: {build['variant']!r} cannot be a version's local tag"
 
 
-_BUILD = Schema({**_FACTS, "version": _text(parse_version), "platform": _BUILD_PLATFORM}, "version platform")
+BUILD = Schema({**_FACTS, "version": _text(parse_version), "platform": _BUILD_PLATFORM}, "version platform")
 _DECLARED_BUILD = Schema(
     {**_FACTS, "versions": _words(parse_version), "variants": _TEXT, "platform": _words(_BUILD_PLATFORM)},
     "versions platform",
@@ -348,9 +356,9 @@ _TEXT_PROBE = Schema(
 _PROBES = Schema(
     {
         **dict.fromkeys(("kernels", "loads", "links", "exports", "opens", "numpy", "ptxas"), _each(_TEXT)),
-        **dict.fromkeys(("cpu", "extras", "check_files", "check_in", "skip"), _each(_TEXT)),
+        **dict.fromkeys(("cpu", "deep_on", "extras", "check_files", "check_in", "skip"), _each(_TEXT)),
         **dict.fromkeys(("from", "deep_from"), _text(parse_version)),
-        **dict.fromkeys(("separate", "per_cuda", "clang"), _FLAG),
+        **dict.fromkeys(("separate", "per_cuda", "clang", "unchecked"), _FLAG),
         "like": _TEXT,
         "text": [_TEXT_PROBE],
     }
@@ -480,6 +488,19 @@ EVIDENCE_RECORD = Schema(
     relations=_unproven_claims,
 )
 
+_TRIAL = Schema(
+    {
+        **dict.fromkeys(("version", "beside"), _text(parse_version)),
+        "framework": _like("[a-z0-9][a-z0-9-]*", "the name of a package"),
+        "outcome": _one_of(*OUTCOMES),
+        "when": _TIME,
+        **{key: EVIDENCE_LOCK.keys[key] for key in ("python", "platform", "packages")},
+        "checks": _HASH,
+        "summary": _LINE,
+    },
+    "version framework beside outcome when",
+)
+
 _MAKER_INDEX = Schema(
     {
         "url": _like(r"[^{}]+/[^{}/]*(\{variant\}[^{}]*)?", "a URL, with {variant} where the variant goes"),
@@ -499,17 +520,17 @@ def _maker_index(value: object) -> None:
 
 
 SCHEMAS: Mapping[str, Schema] = {
-    "builds": Schema({**_HEAD, "harvested": _DATE, "build": [_BUILD]}),
+    "builds": Schema({**_HEAD, "harvested": _DATE, "build": [BUILD]}),
     "declared": Schema({**_HEAD, "build": [_DECLARED_BUILD]}),
     "rules": Schema(
         {
             **_HEAD,
-            **dict.fromkeys(_NAME_LISTS, _NAMES),
-            **dict.fromkeys(("optional", "cpu_is_enough"), _FLAG),
+            **dict.fromkeys((*_NAME_LISTS, "built_on", "relies_on"), _NAMES),
+            **dict.fromkeys(("optional", "cpu_is_enough", "runs_nvcc"), _FLAG),
             "source": _NAMES,
             "kind": _one_of("framework", "extension", "compiler", "library", "plain"),
             "requires": _each(_REQUIREMENT),
-            "follows": _TEXT,
+            **dict.fromkeys(("follows", "falls_back"), _TEXT),
             "extras_fail": _VERSIONS,
             "cuda_from": _one_of("wheels", "system"),
             "jit": _one_of("ptx", "cubin"),
@@ -521,6 +542,7 @@ SCHEMAS: Mapping[str, Schema] = {
     ),
     "machine-faults.toml": Schema({**_HEAD, "fault": [_MACHINE_FAULT]}),
     "learned": Schema({**_HEAD, "rule": [_RULE._replace(keys={**_RULE.keys, "bisection": _BISECTION})]}),
+    "trials": Schema({**_HEAD, "trial": [_TRIAL]}),
     "files": Schema({**_HEAD, "listing": [_LISTING]}, extensible=True),
     "evidence": Schema(
         {"format": _NUMBER, "lock": [EVIDENCE_LOCK], "record": [EVIDENCE_RECORD]}, relations=_unknown_locks
@@ -536,6 +558,7 @@ SCHEMAS: Mapping[str, Schema] = {
         {
             **_HEAD,
             **dict.fromkeys(("active_days", "settle_days", "old_days", "retreat_days", "python_days"), _days),
+            **dict.fromkeys(("ahead_days", "behind_days", "tight_days"), _days),
             **dict.fromkeys(("current", "stable", "tightly_bound"), _NAMES),
             **dict.fromkeys(("earliest", "pythons"), _values(_text(date.fromisoformat))),
             "upheaval": [_UPHEAVAL],
@@ -569,6 +592,7 @@ SCHEMAS: Mapping[str, Schema] = {
             **dict.fromkeys(("new_days", "stale_days"), _days),
             **dict.fromkeys(("project", "platform"), _TEXT),
             "requests": _each(_NAMES),
+            "bounds": lambda table: (_values(_NAMES)(table), [parse_stored(key) for key in table]),
             "runner": [FLEET_RUNNER],
         }
     ),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from envpin.matrix.cuda import Cuda
 from envpin.matrix.makers import Makers
 from envpin.matrix.package import Package, Releases, group_by_release
-from envpin.matrix.rows import fits_any, spell_out_sources, words
+from envpin.matrix.rows import Row, fits_any, spell_out_sources, words
 from envpin.matrix.usage import Usage
 from envpin.model import Build, PartialVersion
 from envpin.model.requirements import name_of
@@ -22,7 +23,7 @@ from envpin.util.files import read_toml
 from envpin.util.paths import bundled, data_dir
 
 MAX_FILE_BYTES = 50_000_000
-PACKAGE_DIRECTORIES = ("builds", "declared", "rules", "learned")
+PACKAGE_DIRECTORIES = ("builds", "declared", "rules", "learned", "trials")
 
 
 def parse_document(path: Path) -> dict[str, Any]:
@@ -69,7 +70,9 @@ def overlay_paths(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 class Matrix:
-    def __init__(self, layers: Sequence[Path], usage: Usage | None = None) -> None:
+    def __init__(self, layers: Sequence[Path], usage: Usage | None = None, read: Mapping[str, Row] = {}) -> None:
+        self.read = read
+        """Rows that were read on demand, by package. Each counts where the layers lack that release."""
         self.usage = usage or Usage()
         self.layers = tuple(map(Path, layers))
         for layer in self.layers:
@@ -89,12 +92,21 @@ class Matrix:
     def for_project(self, uses: Callable[[str], bool | None] | None, waived: Iterable[str] = ()) -> Matrix:
         """Return the matrix with its rules weighed for code that `uses` knows, and without the `waived` ones."""
         rules = {self._rule_named(text.strip().lower()) for text in waived}
-        return Matrix(self.layers, Usage(uses or Usage().uses, rules)) if uses or rules else self
+        return Matrix(self.layers, Usage(uses or Usage().uses, rules), self.read) if uses or rules else self
 
     def as_recorded(self, uses: Mapping[str, bool], waived: Iterable[str]) -> Matrix:
         """As `for_project`, from a lock's record. That may waive a rule which the matrix no longer has."""
         usage = Usage(uses.get, {*waived, *self.usage.waived})
-        return Matrix(self.layers, usage) if uses or usage.waived else self
+        return Matrix(self.layers, usage, self.read) if uses or usage.waived else self
+
+    def with_rows(self, rows: Mapping[str, Row]) -> Matrix:
+        """Return the matrix with rows that were read on demand. It shares all that it has loaded of other packages."""
+        if not rows:
+            return self
+        other = copy(self)
+        other.read, other.names = {**self.read, **rows}, self.names.union(rows)
+        other._packages = {name: package for name, package in self._packages.items() if name not in rows}
+        return other
 
     def _rule_named(self, text: str) -> str:
         """Return `PACKAGE:ID` for that, or for an id that only one package has."""
@@ -147,7 +159,7 @@ class Matrix:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        return frozenset(self._package_files)
+        return frozenset((*self._package_files, *self.read))
 
     def package(self, name: str) -> Package | None:
         name = name_of(name)
@@ -157,6 +169,10 @@ class Matrix:
         package = self.package(name)
         return bool(package and package.optional)
 
+    def relied_on(self, names: Iterable[str]) -> frozenset[str]:
+        """Return the optional packages that these cannot do without."""
+        return frozenset(other for name in names if name in self.names for other in self.package_named(name).relies_on)
+
     def package_of(self, build: Build) -> Package:
         return self.package_named(build.name)
 
@@ -165,9 +181,15 @@ class Matrix:
         if name not in self._packages:
             files = self._package_files.get(name, {})
             paths = {(layer, directory): layer / directory / file for (layer, directory), file in files.items()}
-            rules = [self.document(path, kind) for (_, kind), path in paths.items() if kind in ("rules", "learned")]
+            rules = [
+                self.document(path, kind) for (_, kind), path in paths.items() if kind not in ("builds", "declared")
+            ]
             self._packages[name] = Package(
-                name, rules, lambda: self._releases(paths), self._words("nvidia_libraries"), self.usage
+                name,
+                rules,
+                lambda: self._releases(paths).with_row(self.read.get(name)),
+                self._words("nvidia_libraries"),
+                self.usage,
             )
         return self._packages[name]
 

@@ -64,6 +64,7 @@ class Build:
     cxx_min: int | None = None
     clamps_arch: bool = False
     note: str = ""
+    some_cubin: tuple[Arch, ...] = ()
 
     @property
     def origin(self) -> str:

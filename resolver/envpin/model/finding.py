@@ -99,6 +99,8 @@ class Finding(NamedTuple):
     """The matrix's rule that it comes from, as `PACKAGE:ID`."""
     gpu_fault: bool = False
     """Whether it tells of a fault that this build has on this kind of GPU, and other builds do not."""
+    settled_by_run: bool = False
+    """For `not-judged`: whether a passing record that holds its packages answers it."""
 
     @property
     def is_unknown(self) -> bool:

@@ -128,3 +128,9 @@ def cuda_of_variant(variant: str) -> str | None:
     """Return the CUDA that a variant names: `cu121` is 12.1, `cu92` is 9.2 and `cu12` is 12."""
     match = re.fullmatch(r"cu(1\d|[89])(\d)?", variant)
     return ".".join(filter(None, match.groups())) if match else None
+
+
+def cuda_in_name(name: str) -> str | None:
+    """Return the CUDA that a package's name states, as `cudf-cu12`, `spconv-cu118` and `cupy-cuda12x` do."""
+    match = re.search(r"-cu(?:da)?-?(1\d)(\d)?x?(?:-|$)", name) if "-cu" in name else None
+    return ".".join(filter(None, match.groups())) if match else None

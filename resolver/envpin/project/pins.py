@@ -26,7 +26,7 @@ from envpin.project.links import file_name
 from envpin.project.lockfiles import read_lockfile
 from envpin.project.model import MAX_LOCK_BYTES, Dependency, Link, Project, exact_version, with_marker, with_specifier
 from envpin.project.read import GENERATED, read_project, repair_python_range
-from envpin.project.settings import flags_in, recorded_uses
+from envpin.project.settings import flags_in, recorded_rows, recorded_uses
 from envpin.util.errors import InputError
 from envpin.util.files import stream_text
 from envpin.util.tables import Table
@@ -52,6 +52,8 @@ class Pins:
     uses: dict[str, bool] = field(default_factory=dict)
     waived: tuple[str, ...] = ()
     """What a lock of envpin's records of its project's code, and of the rules that were waived."""
+    read: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """And of the wheels that the matrix lacked."""
 
 
 def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
@@ -101,6 +103,7 @@ def read_pins(path: Path, matrix: Matrix | None = None) -> Pins:
         limits,
         recorded_uses(own),
         tuple(own.table("request").texts("waive")),
+        recorded_rows(own),
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envpin.model import VERSION_FIELDS
+from envpin.model.requirements import name_of
 from envpin.project.model import Project
 from envpin.project.pyproject import load
 from envpin.util.errors import InputError
@@ -62,3 +63,20 @@ def flags_in(table: Table) -> dict[str, Any]:
 def recorded_uses(own: Table) -> dict[str, bool]:
     """Return what a lock's `[tool.envpin]` says that the project's code uses."""
     return {pattern: own.table("uses").get(pattern, bool) for pattern in own.table("uses")}
+
+
+def recorded_rows(own: Table) -> dict[str, dict[str, Any]]:
+    """Return the rows that a lock's `[tool.envpin]` holds of the wheels that the matrix lacked."""
+    rows = {}
+    for entry in own.tables("read"):
+        from envpin.matrix.schema import BUILD, faults
+
+        row = {key: value for key, value in entry.data.items() if key != "package"}
+        # A lock may be a stranger's, and a row must not send an installer anywhere.
+        bad = [fault.text for fault in faults(row, BUILD)] + [
+            f"{key}: unknown key" for key in ("url", "index") if key in row
+        ]
+        if bad:
+            raise InputError(f"{entry.file}: tool.envpin.read.{bad[0]}", "Run `envpin lock --upgrade`.")
+        rows[name_of(entry.text("package"))] = row
+    return rows

@@ -35,7 +35,7 @@ class WithoutBounds(WithoutRecords):
     @cached_property
     def _package_files(self) -> dict[str, dict[tuple[Path, str], str]]:
         return {
-            name: {place: file for place, file in files.items() if place[1] != "learned"}
+            name: {place: file for place, file in files.items() if place[1] not in ("learned", "trials")}
             for name, files in Matrix(self.layers)._package_files.items()
         }
 

@@ -62,8 +62,9 @@ class Candidates:
             self.specifiers[name] = self.specifiers.get(name, SpecifierSet()) & constraint.specifier
         self.asked_for = frozenset(member.name for name in asked for member in members(name, matrix))
         """The packages that can stand for the requested names."""
+        optional = frozenset(filter(matrix.is_optional, self.asked_for))
         # Being asked for matters to the judge only for optional packages, so most requests can share one.
-        self.judge = _judge(target, matrix, frozenset(filter(matrix.is_optional, self.asked_for)))
+        self.judge = _judge(target, matrix, optional | matrix.relied_on(self.asked_for))
         self.context = self.judge.context
         self._wanted: dict[tuple[Build, str], bool] = {}
 

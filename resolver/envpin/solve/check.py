@@ -36,11 +36,13 @@ def check(
     complete: bool = False,
     extra_builds: Sequence[Build] = (),
     limits: Sequence[FileLimits] = (),
+    unread: Sequence[Finding] = (),
 ) -> Verdict:
     """Return the verdict on a set of pins.
 
     With `exact`, `==1.7` is 1.7.0. With `complete`, the pins are a whole environment, and none was "asked for".
     Each of `extra_builds` is the only build of its name. `limits` are those of the files that hold the pins.
+    `unread` tells of the wheels that could not be read on demand.
     """
     outcomes = [
         _judge(Pinned(pins, replace(target, platform=platform), matrix, exact, complete, extra_builds))
@@ -54,7 +56,7 @@ def check(
     pinned = [build for build in stack.builds if build.name in exactly]
     refusals = [error for file in limits for error in check_file(file, pinned, context)]
     verdict = replace(first, target=target, assumed=_assumed(stack, verdicts, context), evidence=level)
-    return conclude(verdict, [*refusals, *_across_platforms(verdicts)])
+    return conclude(verdict, [*refusals, *unread, *_across_platforms(verdicts)])
 
 
 def _platforms_of(target: Target) -> list[str]:
@@ -113,6 +115,7 @@ def _judge(pinned: Pinned) -> tuple[Verdict, bool]:
     if not errors_in(findings):
         findings += filter(None, (_other_interpretation(name, builds, pinned) for name in sorted(loose)))
         findings += (*_left_out(stack, pinned), *notes.source_builds(stack, pinned.context))
+        findings = pinned.judge.grounded(stack, findings)
     findings = [with_usable_fix(finding, pinned.judge) for finding in findings]
     exists = all(_made_here(build, pinned.context) for build in builds)
     return conclude(Verdict("unknown", pinned.target, stack=stack), findings), exists

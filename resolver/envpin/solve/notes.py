@@ -42,12 +42,14 @@ def unjudged_dependencies(stack: Stack, context: Context) -> Iterator[Finding]:
         if names:
             message = f"{build} also needs {', '.join(names)}, which {'was' if len(names) == 1 else 'were'} not judged"
             known = all(name in context.matrix.names for name in names)
-            yield unknown(message, "Add exact pins." if known else "Run `envpin smoke` in the environment.", build)
+            yield unknown(
+                message, "Add exact pins." if known else "Run `envpin smoke` in the environment.", build, run=True
+            )
 
 
 def compiled(stack: Stack, matrix: Matrix) -> tuple[str, ...]:
     """Return the GPU packages that have to be built from source."""
-    sources = (build for build in stack.builds if build.platform == "source")
+    sources = (build for build in stack.builds if build.platform == "source" and not matrix.package_of(build).jit)
     return tuple(build.name for build in sources if matrix.package_of(build).kind != "plain")
 
 

@@ -17,6 +17,7 @@ from envpin.compat.abi import torch_in_tag
 from envpin.compat.context import Context, needs_flag, unknown
 from envpin.compat.install import INSTALL_CAUSES
 from envpin.compat.judge import Judge
+from envpin.compat.requirements import check_shared
 from envpin.compat.stand_ins import labelled
 from envpin.matrix.package import Package
 from envpin.matrix.store import Matrix
@@ -49,7 +50,7 @@ class Pinned:
         """What is wrong or unknown about the pins themselves."""
         by_name = self._applying(pins)
         asked = {member.name for name in by_name for member in members(name, matrix)} | by_name.keys()
-        self.judge = Judge(target, matrix, () if complete else asked)
+        self.judge = Judge(target, matrix, matrix.relied_on(asked).union(() if complete else asked))
         self.context = self.judge.context
         self.domains = {build.name: [build] for build in extra}
         listed = [name for name in by_name if name not in self.domains]
@@ -147,7 +148,8 @@ class Pinned:
 
     def between(self, first: Build, second: Build) -> list[Finding]:
         pairs = (pair for pair in ((first, second), (second, first)) if self._is_judged(pair[0]))
-        return [finding for pair in pairs for finding in self.judge.check_pair(*pair)]
+        findings = [finding for pair in pairs for finding in self.judge.check_pair(*pair)]
+        return findings if self.complete else [*findings, *check_shared(first, second, self.context)]
 
     def _errors(self, build: Build) -> list[Finding]:
         return errors_in(self.own(build))

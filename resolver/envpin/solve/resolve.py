@@ -11,6 +11,7 @@ from packaging.version import Version
 from envpin.compat import driver, overlaps
 from envpin.compat.context import Context
 from envpin.compat.judge import Judge
+from envpin.compat.records import without_settled
 from envpin.compat.verdict import for_chosen_stack
 from envpin.matrix.store import Matrix
 from envpin.model import Alternative, Build, Cause, Finding, Level, PartialVersion, Resolution, Stack, Target
@@ -52,7 +53,7 @@ def resolve(
     asked = (name_of(requirement.name) for requirement in problem.requirements)
     findings += overlaps.check_names({*stack.packages, *asked}, matrix)
     findings += notes.passed_over((name_of(requirement.name) for requirement in problem.passed_over), matrix)
-    findings += notes.unjudged_dependencies(stack, problem.context)
+    findings += without_settled(notes.unjudged_dependencies(stack, problem.context), stack, problem.context)
     findings += notes.source_builds(stack, problem.context)
     alternatives: list[Alternative] = []
     if options.explain:

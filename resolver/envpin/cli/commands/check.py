@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a dependency file, a lock, or the output of pip or conda; - for standard input",
     )
     parser.add_argument("--strict", action="store_true", help="exit 1 for `unknown` too")
+    parser.add_argument("--online", action="store_true", help="read the wheels that the matrix lacks from the index")
     options.add_waive_flag(parser)
     options.add_target_flags(parser)
     options.add_common_flags(parser)
@@ -36,7 +37,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     verdict = api.check(
-        args.pins, file=args.requirement, waive=args.waive, matrix=args.matrix, **options.target_keywords(args)
+        args.pins,
+        file=args.requirement,
+        waive=args.waive,
+        matrix=args.matrix,
+        online=args.online,
+        **options.target_keywords(args),
     )
     if args.json:
         print_json(verdict.to_json())
