@@ -44,5 +44,5 @@ def uses(purpose: str) -> dict[str, Use]:
 
 
 def run_use(code: str) -> str:
-    exec(compile(code, str(_FILE), "exec"), {"compare": compare, "require": require, "__name__": "use"})
+    exec(compile(code, f"{_FILE} (a use)", "exec"), {"compare": compare, "require": require, "__name__": "use"})
     return "its small use gave the right result"

@@ -69,6 +69,16 @@ def test_a_pin_without_kernels_is_refused_with_the_reason(world):
     assert "meadow 2.0 has no kernels for Tesla V100" in result.messages
 
 
+def test_an_indirect_dependency_that_cannot_be_replaced_is_a_doubt(world):
+    world.index.add(binary("meadow", "1.0", "8.0 9.0"))
+    world.index.add(binary("meadow", "2.0", "8.0 9.0"))
+    world.index.add(wheel("farm", "1.0", ["meadow"]))
+    result = world.lock("torch\nfarm", gpu="v100")
+    assert result.versions["meadow"] == "2.0"
+    assert "whether it is ever called is not known" in result.messages
+    assert check(world, "-r", world.out / "pylock.toml", gpu="v100").json["verdict"] == "unknown"
+
+
 def test_its_cuda_sets_the_locks_driver(world):
     world.index.add(binary("meadow", "1.0", "8.0 9.0", needed=["libcudart.so.13"]))
     assert world.lock("meadow==1.0", driver="580").lock.min_driver.startswith("580")

@@ -60,6 +60,13 @@ def test_it_bisects_a_failure_and_keeps_the_bound_current(sweep, cli):
     assert "/tmp" not in (sweep.overlay / "trials/torchmetrics.toml").read_text()
 
 
+def test_a_release_that_is_broken_in_itself_does_not_end_the_search(sweep):
+    for number, code in enumerate([GOOD, GOOD, "import lost", GOOD, GOOD, NEEDS_NEWER, NEEDS_NEWER], 1):
+        sweep.release(f"{number}.0", code)
+    assert sweep()["3.0"] == "failed-otherwise"
+    assert sweep.newest() == "5.0"
+
+
 def test_a_wrong_result_fails_the_use(sweep):
     sweep.release("1.0", GOOD)
     sweep.release("2.0", GOOD.replace("5", "4"))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envpin.compat import rules
 from envpin.compat.arch import vendors_of
 from envpin.compat.context import NUMPY, TORCH, Context, describe, unknown
 from envpin.model import Build, Cause, Finding, Severity
@@ -63,6 +64,8 @@ def _symbols(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
         yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, build.origin, names)
     elif stated or torch_in_tag(build.version):
         return  # The makers named their torch, and are held to that.
+    elif _leaves_kernels_unloaded(build, torch, context):
+        return
     elif build.links is not None and _symbols_were_read(torch, context):
         linked = sorted(map(parse_version, build.links.split()))
         if parse_version(torch.version.public) not in linked:
@@ -72,6 +75,12 @@ def _symbols(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
     elif build.confirmed and torch.confirmed and not _has_torch_rule(build, context):
         message = f"whether {build} links against {torch} is not known"
         yield unknown(message, "Run `envpin doctor` in the environment.", build, torch, avoided=True, run=True)
+
+
+def _leaves_kernels_unloaded(build: Build, torch: Build, context: Context) -> bool:
+    """Tell whether a rule warns that the build, which works without its kernels, does not load them beside torch."""
+    findings = rules.check_pair(build, torch, context) if context.package(build).cpu_is_enough else ()
+    return any((found.cause, found.severity) == (Cause.TORCH_ABI_MISMATCH, "warning") for found in findings)
 
 
 def _symbols_were_read(torch: Build, context: Context) -> bool:

@@ -76,7 +76,7 @@ class Judge:
                 findings = [told for finding in findings for told in _as_fallback(finding, build, self.context)]
             if package.optional and build.name not in self.requested:
                 findings = [_as_limit(finding) for finding in findings if not finding.missing]
-            self._by_build[build] = findings
+            self._by_build[build] = list(map(_as_doubt, findings)) if build.indirect else findings
         return self._by_build[build]
 
     def hardware_error(self, build: Build) -> Finding | None:
@@ -203,6 +203,14 @@ def _as_fallback(finding: Finding, build: Build, context: Context) -> Iterator[F
     yield finding._replace(severity="warning", message=message, avoided=is_avoidable)
     if is_avoidable and not package.cpu_is_enough:
         yield unknown(f"whether {build} is any use without the GPU is not known", finding.fix, build)
+
+
+def _as_doubt(finding: Finding) -> Finding:
+    """Large packages depend on kernels for particular GPUs, and call them only there. No rule says so of this one."""
+    if finding.severity != "error" or finding.cause in install.INSTALL_CAUSES:
+        return finding
+    message = f"{finding.message}. It is an indirect dependency, and whether it is ever called is not known"
+    return finding._replace(cause=Cause.NOT_JUDGED, severity="warning", message=message, fix="Run `envpin up` there.")
 
 
 def _as_stray(finding: Finding) -> Finding:

@@ -54,6 +54,21 @@ def drop_optional_packages(state: LockState, round_: NoStack, context: LockConte
 # These remove an obstacle and keep the stack. They clear `refused`, since the next failure is the one to report.
 
 
+def tolerate_indirect(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
+    """Keep an indirect dependency that was read on demand and rejected, once no other release of it is left."""
+    asked = {wanted.name for wanted in state.request.requirements} | context.inputs.linked
+    alone = {error.packages[0] for error in state.rejected if len(error.packages) == 1}
+    if not (names := alone - asked - context.matrix.names - state.tolerated):
+        return None
+    bounds, excluded = (
+        tuple(need for need in needs if need.name not in names) for needs in (state.bounds, state.excluded)
+    )
+    state = replace(
+        state, tolerated=state.tolerated | names, bounds=bounds, excluded=excluded, rejected=(), refused=None
+    )
+    return Retry(state, f"no release of {_listed(names)} fits, and the project did not ask for it")
+
+
 def drop_pkg_resources(state: LockState, round_: Refused, context: LockContext) -> Retry | None:
     if not round_.failure.mentioned(requirement.name for requirement in state.setuptools or ()):
         return None
@@ -496,6 +511,7 @@ Fallback = Callable[[LockState, Any, LockContext], Retry | None]
 
 FALLBACKS: tuple[tuple[type | tuple[type, ...], Fallback], ...] = (
     (NoStack, drop_optional_packages),
+    (Refused, tolerate_indirect),
     (Refused, drop_pkg_resources),
     (Refused, later_python_patch),
     (Refused, later_releases),

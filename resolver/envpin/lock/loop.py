@@ -50,7 +50,7 @@ def _run_round(state: LockState, context: LockContext) -> Round:
     attempt = _attempt(choice, choice.resolution.stack, state, context)
     last = state.reusable
     if last and attempt.uv_request.is_met_by(last.resolved, last.attempt.uv_request):
-        return replace(last, attempt=attempt, own_cuda=state.own_cuda)
+        return replace(last, attempt=attempt, own_cuda=state.own_cuda, tolerated=state.tolerated)
     real = (build for build in attempt.stack.builds if build.name != LOCAL_EXTENSION)
     gpu = ", ".join([str(build) for build in real if is_gpu_code(build.name, context.matrix)][:3])
     context.say(f"Resolving for Python {attempt.uv_request.python}" + (f" with {gpu}" if gpu else ""))
@@ -59,7 +59,7 @@ def _run_round(state: LockState, context: LockContext) -> Round:
         context.uv.require_answers(attempt.uv_request, result.absent, missing=True)
         return Refused(attempt, result)
     # 3. The judge checks the result: see `Completed.verdict`, and the last fallback.
-    return Completed(attempt, result, context, state.own_cuda)
+    return Completed(attempt, result, context, state.own_cuda, state.tolerated)
 
 
 def _solver_request(state: LockState) -> LockRequest:

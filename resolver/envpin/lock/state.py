@@ -81,6 +81,7 @@ class Completed:
     resolved: UvResult
     context: LockContext
     own_cuda: bool
+    tolerated: frozenset[str] = frozenset()
 
     @cached_property
     def packages(self) -> UvResult:
@@ -100,7 +101,9 @@ class Completed:
         listed = ([named for file in files if (named := file_named(*file))] for files in wheels)
         target, client = self.attempt.choice.resolution.target, self.context.uv.sources.client
         with slow_step(self.context.say, "Reading the wheels that the matrix lacks"):
-            return read_unlisted(filter(None, map(best_wheel, listed)), target, client, self.context.matrix)
+            found = read_unlisted(filter(None, map(best_wheel, listed)), target, client, self.context.matrix)
+        marked = {name: {**found.rows[name], "indirect": True} for name in self.tolerated.intersection(found.rows)}
+        return found._replace(rows={**found.rows, **marked})
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -172,6 +175,8 @@ class LockState:
     """For uv: the bounds that keep a package from falling years behind."""
     bare: frozenset[str] = frozenset()
     """The packages whose GPU extra cannot be installed."""
+    tolerated: frozenset[str] = frozenset()
+    """The unlisted indirect dependencies that do not fit the machine, and of which no other release will do."""
     only_binary: frozenset[str] = frozenset()
     tried_binary: frozenset[str] = frozenset()
     setuptools: tuple[Requirement, ...] | None = None

@@ -126,7 +126,7 @@ _FACTS = {
     **_SOURCED,
     **dict.fromkeys(("index", "variant", "read", "gfx", "libraries", "url"), _TEXT),
     **dict.fromkeys(("glibc", "cuda", "ptx_isa"), _DOTTED),
-    **dict.fromkeys(("yanked", "cxx11_abi", "clamps_arch", "local"), _FLAG),
+    **dict.fromkeys(("yanked", "cxx11_abi", "clamps_arch", "local", "indirect"), _FLAG),
     **dict.fromkeys(("numpy_abi", "cxx_default", "cxx_min"), _NUMBER),
     **dict.fromkeys(("requires", "checks"), _each(_REQUIREMENT)),
     **dict.fromkeys(("cubin", "some_cubin", "ptx"), _words(Arch.parse)),

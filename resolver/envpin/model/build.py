@@ -65,6 +65,8 @@ class Build:
     clamps_arch: bool = False
     note: str = ""
     some_cubin: tuple[Arch, ...] = ()
+    indirect: bool = False
+    """Whether it was read for a lock that holds it only as a dependency, and could not replace it."""
 
     @property
     def origin(self) -> str:

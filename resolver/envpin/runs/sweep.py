@@ -109,9 +109,11 @@ class Candidates:
         good = max(
             (release for release, outcome in tried.items() if outcome == PASSED and release < newest), default=None
         )
-        failed = (release for release, outcome in tried.items() if outcome in (FAILED, FAILED_OTHERWISE))
-        bad = min(release for release in failed if good is None or release > good)
-        floor = f">{good}," if good else ""
+        later = {release: outcome for release, outcome in tried.items() if good is None or release > good}
+        # A release that is broken in itself says nothing of its neighbours, if the framework explains a later failure.
+        decisive = FAILED if FAILED in later.values() else FAILED_OTHERWISE
+        bad = min(release for release, outcome in later.items() if outcome == decisive)
+        floor = (f">{good}," if good else "") + "".join(f"!={release}," for release in later if release < bad)
         between = [release for release in self._releases(name) if within(release, f"{floor}<{bad}")]
         for place in (*self._likely(name, between, good), len(between) // 2, 0) if between else ():
             if release := self.newest(name, f"{floor}<={between[place]}"):
@@ -214,8 +216,8 @@ class Sweep:
         trial = trial._replace(summary=one_line(_WRAPPER.sub("", check.detail)))
         if check.status != "failed" or not blame(check, self.matrix).counts:
             return trial
-        # The end of a traceback names the framework, in a message, a path or a line of code, if that is at fault.
-        is_named = re.search(rf"(?i){self.series.framework}(?![_-])", f"{check.output[-1500:]} {check.detail}")
+        # A traceback names the framework, in a message, a path or a line of code, if that is at fault.
+        is_named = re.search(rf"(?i)\b(py)?{self.series.framework}\b(?!-)", f"{check.output} {check.detail}")
         return trial._replace(outcome=FAILED if is_named else FAILED_OTHERWISE)
 
     def _keep(self, name: str, trial: Trial) -> None:
