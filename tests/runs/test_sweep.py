@@ -61,7 +61,7 @@ def test_it_bisects_a_failure_and_keeps_the_bound_current(sweep, cli):
 
 
 def test_a_release_that_is_broken_in_itself_does_not_end_the_search(sweep):
-    for number, code in enumerate([GOOD, GOOD, "import lost", GOOD, GOOD, NEEDS_NEWER, NEEDS_NEWER], 1):
+    for number, code in enumerate([GOOD, *["import lost"] * 3, GOOD, NEEDS_NEWER, NEEDS_NEWER], 1):
         sweep.release(f"{number}.0", code)
     assert sweep()["3.0"] == "failed-otherwise"
     assert sweep.newest() == "5.0"

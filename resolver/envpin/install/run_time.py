@@ -45,7 +45,9 @@ def supply_nvcc(lock: Lock, venv: Venv, matrix: Matrix) -> Iterator[str]:
 
 def _link_toolkit(wheels: Path, home: Path) -> None:
     """Lay the wheels' files out as a toolkit: build scripts look in lib64, and for names without a version."""
-    (home / "lib64").mkdir(parents=True)
+    (home / "lib64/stubs").mkdir(parents=True)
+    # The wheels have no stub of the driver. This linker script makes `-lcuda` take the driver itself.
+    (home / "lib64/stubs/libcuda.so").write_text("INPUT(libcuda.so.1)\n")
     links = {home / folder.name: folder for folder in wheels.iterdir()}
     for library in sorted((wheels / "lib").glob("lib*")):
         links[home / "lib64" / library.name] = library

@@ -391,7 +391,7 @@ def add_undeclared(state: LockState, round_: Completed, context: LockContext) ->
     """Add what a locked package cannot start without, and does not ask for."""
     versions = {name: package.version for name, package in round_.resolved.items()}
     listed = {*(wanted.name for wanted in state.request.requirements), *context.uv.project.excludes}
-    added = list(undeclared_needs(versions, listed | context.inputs.linked, context.matrix))
+    added = list(dict(undeclared_needs(versions, listed | context.inputs.linked, context.matrix)).items())
     if not added:
         return None
     request = replace(state.request, requirements=[*state.request.requirements, *(need for need, _ in added)])

@@ -17,7 +17,7 @@ from envpin.matrix.rows import words
 from envpin.matrix.store import Matrix
 from envpin.model import PYPI, Build, Cause, Finding, PartialVersion, Stack, Target
 from envpin.model.finding import errors_in
-from envpin.model.requirements import parse_stored
+from envpin.model.requirements import name_of, parse_stored
 from envpin.model.spans import within
 from envpin.project.model import exact_version
 from envpin.solve.order import members
@@ -85,12 +85,12 @@ def undeclared_needs(
 ) -> Iterator[tuple[Requirement, Finding]]:
     """Yield what `undeclared.toml` says that these releases lack, each with a note."""
     for row in (row for document in matrix.with_bundled("undeclared.toml") for row in document.get("need", ())):
-        held, names = (parse_stored(row[key]) for key in ("package", "beside") if key in row), words(row["any_of"])
+        held, names = (parse_stored(row[key]) for key in ("package", "beside") if key in row), words(row.get("any_of"))
+        added = row.get("add") or names[0]
         applies = all(
             versions.get(need.name) and within(Version(versions[need.name]), str(need.specifier)) for need in held
         )
-        if applies and {*versions, *listed}.isdisjoint(names):
-            added = row.get("add", names[0])
+        if applies and name_of(added) not in listed and {*versions, *listed}.isdisjoint(names):
             message = f"added {added}: {row['message']}"
             yield Requirement(added), Finding(Cause.PACKAGE_MISSING, "note", message, source=row.get("source", ""))
 

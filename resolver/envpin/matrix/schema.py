@@ -148,7 +148,7 @@ _RULE = Schema(
     {
         **_SOURCED,
         **dict.fromkeys(("id", "message", "fix"), _TEXT),
-        **dict.fromkeys(("pull", "build", "disabled"), _FLAG),
+        **dict.fromkeys(("pull", "build", "avoided", "disabled"), _FLAG),
         "versions": _VERSIONS,
         "when": _CONDITIONS,
         "needs": _CONDITIONS,
@@ -210,8 +210,9 @@ _NEED = Schema(
         "any_of": _listed(parse_stored),
         "message": _TEXT,
     },
-    "package any_of message",
+    "package message",
     "source",
+    lambda row: iter(() if row.get("any_of") or "add" in row else ["any_of: is missing"]),
 )
 _COMPILER_TARGET = Schema(
     {**_SOURCED, "sm": _ARCH, "same_as": _ARCH, "first": _DOTTED, "last": _DOTTED, "own_code": _FLAG},
