@@ -95,6 +95,14 @@ def test_ranges_of_a_third_package_must_meet(tmp_path):
     assert resolve([Requirement("lib==6"), Requirement("other")], target(matrix), matrix).stack.packages["other"] == "1"
 
 
+def test_a_second_framework_that_only_a_library_brings_gets_no_gpu_extra(tmp_path):
+    arrays = [wheel("1", platform="any", requires=['plugin; extra == "cuda"'])]
+    others = {"arrays": {"kind": "framework", "gpu_extras": "cuda", "builds": arrays}}
+    matrix = made(tmp_path, requires=["arrays"], plugin={"builds": [wheel("1", **GPU)]}, **others)
+    assert "plugin" in resolve([Requirement("lib")], target(matrix), matrix).stack.packages
+    assert "plugin" not in resolve([Requirement("torch"), Requirement("lib")], target(matrix), matrix).stack.packages
+
+
 def test_a_package_that_falls_back_gets_a_warning_unless_its_kernels_are_missing(tmp_path):
     trees = {"falls_back": "the CPU", "builds": [wheel("1", cuda="13.0", cubin="8.0")]}
     matrix = made(tmp_path, trees=trees)

@@ -265,6 +265,7 @@ def test_no_command_lets_a_secret_out(world, monkeypatch, tmp_path, docker):
     run("matrix", "record", given / "result.json", made / "results")
     run("matrix", "list", "--logs")
     run("matrix", "bisect", "--open")
+    run("matrix", "bounds")
     run("matrix", "lint")
     run("matrix", "report")
     said += [world.cli("matrix", "report", "--out", made / name).out for name in ("report.html", "report.md")]

@@ -30,7 +30,7 @@ CAP = {"constraints": "cython<3", "sign": "x", "source": "s"}
 FAMILY = {"names": "a b", "module": "m", "source": "s"}
 # The keys of these tables are names that the file's author chooses.
 FREE_KEYS = {"sources", "files", "modules", "loads", "indexes", "backends", "gcc_for_cxx", "variables", "package"}
-FREE_KEYS |= {"earliest", "pythons", "names"}
+FREE_KEYS |= {"earliest", "pythons", "names", "bounds"}
 
 
 def key_paths(table, path=()):
@@ -103,6 +103,7 @@ def use(matrix, kind):
         "signatures": lambda: load_signatures(matrix),
         "evidence": lambda: all_records(matrix),
         "names": lambda: matrix.documents_in(kind),
+        "trials": lambda: matrix.package("ops").rules,
         "files": lambda: matrix.documents_in(kind),
     }
     return readers.get(kind, lambda: matrix.documents(kind))()

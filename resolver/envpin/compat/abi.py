@@ -49,7 +49,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
     if (bound := torch_in_tag(build.version)) and not within(other.version, str(bound.specifier)):
         message, fix = f"{build} is built for {bound}, not for {other}", "Use the wheel that is made for this torch."
         yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, "its local version", (build.name, other.name))
-    if is_binary_extension(build, context):
+    if is_binary_extension(build, context) and not _leaves_kernels_unloaded(build, other, context):
         yield from _symbols(build, other, context)
         yield from _runtime(build, other, context)
 
@@ -64,8 +64,6 @@ def _symbols(build: Build, torch: Build, context: Context) -> Iterator[Finding]:
         yield Finding(Cause.TORCH_ABI_MISMATCH, "error", message, fix, build.origin, names)
     elif stated or torch_in_tag(build.version):
         return  # The makers named their torch, and are held to that.
-    elif _leaves_kernels_unloaded(build, torch, context):
-        return
     elif build.links is not None and _symbols_were_read(torch, context):
         linked = sorted(map(parse_version, build.links.split()))
         if parse_version(torch.version.public) not in linked:

@@ -71,11 +71,11 @@ def machine(context: Context) -> Iterator[Finding]:
 
 
 def check_names(names: Iterable[str], context: Context) -> Iterator[Finding]:
-    """Yield an error for each unlisted package whose name states a CUDA that the driver cannot run."""
+    """Yield an error for each package whose name states a CUDA that the driver cannot run."""
     driver, matrix = context.target.driver, context.matrix
     for name in names if driver and context.uses_nvidia() else ():
         cuda = cuda_in_name(name)
-        if not cuda or name in matrix.names or matrix.named_in("nvidia_libraries", name):
+        if not cuda or matrix.is_optional(name) or matrix.named_in("nvidia_libraries", name):
             continue
         floor = context.cuda.floor(PartialVersion.parse(cuda), context.target.windows_driver)
         if driver and floor and driver.below(floor.driver):

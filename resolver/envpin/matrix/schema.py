@@ -245,6 +245,14 @@ def _days(value: object) -> None:
         raise _refusal(value, "a number of days")
 
 
+def _requirement_keys(table: Row) -> Iterator[str]:
+    for key in table:
+        try:
+            parse_stored(key)
+        except ValueError:
+            yield f"{key}: is not a requirement"
+
+
 FLEET_RUNNER = Schema(
     {
         "label": _spelled(_like(r"\w[\w.-]{0,99}", "a label of letters, digits, dots and dashes")),
@@ -593,7 +601,7 @@ SCHEMAS: Mapping[str, Schema] = {
             **dict.fromkeys(("new_days", "stale_days"), _days),
             **dict.fromkeys(("project", "platform"), _TEXT),
             "requests": _each(_NAMES),
-            "bounds": lambda table: (_values(_NAMES)(table), [parse_stored(key) for key in table]),
+            "bounds": Schema({"*": _NAMES}, relations=_requirement_keys),
             "runner": [FLEET_RUNNER],
         }
     ),

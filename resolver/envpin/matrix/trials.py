@@ -53,7 +53,9 @@ def latest(trials: Iterable[Trial]) -> list[Trial]:
 def telling(trials: Sequence[Trial]) -> list[Trial]:
     """Return the trials without those that lie between two passes or two failures, and so change no answer."""
     runs = (list(run) for _, run in groupby(trials, lambda trial: (trial.framework, trial.beside, trial.outcome)))
-    return [trial for run in runs for trial in run if trial in (run[0], run[-1]) or trial.outcome not in (PASSED, FAILED)]
+    return [
+        trial for run in runs for trial in run if trial in (run[0], run[-1]) or trial.outcome not in (PASSED, FAILED)
+    ]
 
 
 def bounds(name: str, trials: Sequence[Trial]) -> Iterator[Row]:

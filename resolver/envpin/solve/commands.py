@@ -49,12 +49,14 @@ def install_commands(stack: Stack, problem: Problem, period: Period) -> tuple[tu
 
     line = partial(shell_line, windows=windows)
 
-    # An optional package that nobody asked for comes with the build that pins it; a project's own code has no name.
-    listed = [
-        build
-        for build in stack.builds
-        if (build.name in stack.requested or not context.package(build).optional) and build.index != "local"
-    ]
+    def comes_by_itself(build: Build) -> bool:
+        """Tell whether it is an optional package that nobody asked for, and that no other build leaves open."""
+        needs = [need for other in stack.builds for need in context.required(other, build.name)]
+        is_open = bool(needs) and not any("==" in str(need.specifier) or "~=" in str(need.specifier) for need in needs)
+        return context.package(build).optional and build.name not in stack.requested and not is_open
+
+    # A project's own code has no name to install it by.
+    listed = [build for build in stack.builds if not comes_by_itself(build) and build.index != "local"]
     sources = (build for build in listed if build.platform == "source")
     against_torch = [build for build in sources if context.package(build).kind == "extension"]
     last = [_spec(build, stack, problem) for build in against_torch]

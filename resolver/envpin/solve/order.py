@@ -19,11 +19,19 @@ def members(name: str, matrix: Matrix) -> list[Package]:
 
 
 def reachable(requested: Sequence[str], matrix: Matrix) -> list[str]:
-    """Return the packages that the request can bring in."""
-    found = list(requested)
+    """Return the packages that the request can bring in.
+
+    Beside another framework, one that gets its GPU support from an extra is left to the installer unless it is asked
+    for. It is then a helper, for reading data or checkpoints, and its NVIDIA libraries would fight the other's.
+    """
+    found, asked = list(requested), [member for name in requested for member in members(name, matrix)]
+    has_framework = any(member.kind == "framework" or TORCH in member.dependencies for member in asked)
     for name in found:
         brought = {other for member in members(name, matrix) for other in member.dependencies} & matrix.names
-        found += sorted(brought.difference(found))
+        packages = map(matrix.package_named, sorted(brought.difference(found)))
+        found += (
+            each.name for each in packages if not (has_framework and each.gpu_extras and each.kind == "framework")
+        )
     return found
 
 

@@ -58,7 +58,7 @@ class Pinned:
             self._add(name, by_name[name], exact, by_name.keys())
         not_nvidia = (name for name in listed if not matrix.named_in("nvidia_libraries", name))
         self.notes += notes.passed_over((name for name in not_nvidia if name not in matrix.names), matrix)
-        self.notes += driver.check_names(listed, self.context)
+        self.notes += driver.check_names((name for name in listed if name not in matrix.names), self.context)
         self.implied: set[str] = set()
         if not complete:
             self._imply()
