@@ -19,7 +19,7 @@ def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
         for build in stack.builds:
             if _builds_on(build, framework, context) and (gap := _gap(build, framework, context)):
                 message = f"{build} is much {gap} than {framework}, and no run shows that they work together"
-                fix = "Run `envpin up`, or `envpin smoke` in the environment; or use releases of one time."
+                fix = "Use releases of one time, or pass `envpin smoke --json` from there to `envpin matrix record`."
                 yield unknown(message, fix, build, framework, run=True)
 
 

@@ -210,7 +210,7 @@ def _as_doubt(finding: Finding) -> Finding:
     if finding.severity != "error" or finding.cause in install.INSTALL_CAUSES:
         return finding
     message = f"{finding.message}. It is an indirect dependency, and whether it is ever called is not known"
-    return finding._replace(cause=Cause.NOT_JUDGED, severity="warning", message=message, fix="Run `envpin up` there.")
+    return finding._replace(cause=Cause.NOT_JUDGED, severity="warning", message=message, fix="Try the project there.")
 
 
 def _as_stray(finding: Finding) -> Finding:

@@ -205,9 +205,12 @@ class UvResolver:
     def read_torch_builds(self, stack: Stack) -> None:
         """Keep uv from running the build scripts that the matrix says need torch."""
         for build in stack.builds:
-            recipe = self.sources.matrix.package_of(build).compile_of(build)
+            package, key = self.sources.matrix.package_of(build), (build.name, str(build.version))
+            recipe = package.compile_of(build)
             if recipe and build.platform == "source" and recipe.get("against") != "none" and not build.url:
-                self._read_source(build.name, str(build.version))
+                self._read_source(*key)
+            for twin in stack.packages.keys() & package.one_of if key in self._metadata else ():
+                self._metadata[key] = package.with_twin(self._metadata[key], twin)
 
     def source_facts(self, packages: UvResult) -> dict[str, SourceFacts]:
         """Return what the archive of each source package says of its build."""

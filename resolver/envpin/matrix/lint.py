@@ -102,7 +102,7 @@ def _builds(document: Row, kind: str, matrix: Matrix) -> Iterator[str]:
 
 
 def _rules(document: Row, name: str, matrix: Matrix) -> Iterator[str]:
-    for key in ("follows", "companions", "served_by", "built_on", "relies_on"):
+    for key in ("follows", "companions", "served_by", "built_on", "relies_on", "one_of"):
         for other in words(document.get(key)):
             if name_of(other) not in matrix.names:
                 yield f"{key}: the matrix has no package {other!r}"

@@ -86,6 +86,7 @@ class Package:
         self.falls_back: str = keys.get("falls_back", "")
         self.runs_nvcc: bool = keys.get("runs_nvcc", False)
         self.built_on = words(keys.get("built_on"))
+        self.one_of = words(keys.get("one_of"))
         self.relies_on = words(keys.get("relies_on"))
         self._stated_cuda_from: str | None = keys.get("cuda_from", "wheels" if "kind" in keys else None)
         self.jit: str = keys.get("jit", "")
@@ -189,8 +190,15 @@ class Package:
             build = _make_build(self.name, row, siblings, self.facts, self._nvidia_libraries)
             extras = [replace(build, extra=extra) for extra in self.gpu_extras if _offers(build, extra)]
             extras = [] if self.extras_fail and within(build.version, self.extras_fail) else extras
-            self._made[id(row)] = (*extras, build)
+            twins = (self.with_twin(build.requires, name) for name in self.one_of)
+            others = [replace(build, requires=requires) for requires in twins if requires != build.requires]
+            self._made[id(row)] = (*extras, build, *others)
         return self._made[id(row)]
+
+    def with_twin(self, requires: Sequence[str], twin: str) -> tuple[str, ...]:
+        """Return requirements with `twin` in the place of any other package of `one_of`."""
+        others = {*self.one_of} - {twin}
+        return tuple(re.sub(r"^[\w.-]+", twin, text) if name_of(text) in others else text for text in requires)
 
     def requirements_of(self, build: Build) -> dict[str, list[str]]:
         """A build's requirements, and those that its metadata omits, by name."""

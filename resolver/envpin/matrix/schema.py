@@ -534,7 +534,7 @@ SCHEMAS: Mapping[str, Schema] = {
     "rules": Schema(
         {
             **_HEAD,
-            **dict.fromkeys((*_NAME_LISTS, "built_on", "relies_on"), _NAMES),
+            **dict.fromkeys((*_NAME_LISTS, "built_on", "relies_on", "one_of"), _NAMES),
             **dict.fromkeys(("optional", "cpu_is_enough", "runs_nvcc"), _FLAG),
             "source": _NAMES,
             "kind": _one_of("framework", "extension", "compiler", "library", "plain"),

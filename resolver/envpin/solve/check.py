@@ -111,6 +111,7 @@ def _judge(pinned: Pinned) -> tuple[Verdict, bool]:
     if sound is not None and errors_in(findings) and pinned.may_avoid(builds, errors_in(findings)):
         findings = [_possible(finding, "in one reading") for finding in by_severity(findings)]
         findings.append(unknown("the pins can be read in several ways", "Pin exact versions."))
+    findings = [finding for finding in findings if not _is_for_unused_compiler(finding, stack, pinned.context)]
     findings += (*pinned.notes, *overlaps.check_names(pinned.listed, pinned.matrix))
     if not errors_in(findings):
         findings += filter(None, (_other_interpretation(name, builds, pinned) for name in sorted(loose)))
@@ -119,6 +120,13 @@ def _judge(pinned: Pinned) -> tuple[Verdict, bool]:
     findings = [with_usable_fix(finding, pinned.judge) for finding in findings]
     exists = all(_made_here(build, pinned.context) for build in builds)
     return conclude(Verdict("unknown", pinned.target, stack=stack), findings), exists
+
+
+def _is_for_unused_compiler(finding: Finding, stack: Stack, context: Context) -> bool:
+    """Tell whether nvcc is asked about for an optional package that is pinned only as another's requirement."""
+    if finding.missing != "nvcc" or not all(map(context.matrix.is_optional, finding.packages)):
+        return False
+    return any(context.required(build, name) for build in stack.builds for name in finding.packages)
 
 
 def _made_here(build: Build, context: Context) -> bool:
@@ -135,11 +143,27 @@ def _other_interpretation(name: str, builds: Sequence[Build], pinned: Pinned) ->
     def meant(name: str) -> list[Build]:
         # An installer takes PyPI's build of a package that is only implied.
         builds = pinned.domains[name]
-        return [build for build in builds if not build.version.local] or builds if name in pinned.implied else builds
+        if name not in pinned.implied:
+            return builds
+        builds = [build for build in builds if not build.version.local] or builds
+        if (leader := pinned.context.package(builds[0]).follows) not in pinned.domains:
+            return builds
+        # And of a framework's companion, the newest that the framework allows.
+        picks = (next((build for build in builds if is_allowed(build, own)), None) for own in meant(leader))
+        return list(dict.fromkeys(filter(None, picks))) or builds
+
+    def is_allowed(first: Build, second: Build) -> bool:
+        """Tell whether an installer may pair two builds, if it chooses one of them."""
+        if pinned.implied.isdisjoint((first.name, second.name)):
+            return True
+        needs = (
+            (need, b) for a, b in ((first, second), (second, first)) for need in pinned.context.required(a, b.name)
+        )
+        return all(need.specifier.contains(build.version, prereleases=True) for need, build in needs)
 
     own = (finding for build in meant(name) for finding in pinned.own(build))
     pairs = (pair for other in pinned.domains if other != name for pair in product(meant(name), meant(other)))
-    between = (finding for pair in pairs for finding in pinned.between(*pair))
+    between = (finding for pair in pairs if is_allowed(*pair) for finding in pinned.between(*pair))
     rest = [build for build in builds if build not in pinned.domains[name]]
     whole = (finding for build in meant(name) for finding in pinned.judge.check_stack(pinned.stack([*rest, build])))
     for finding in chain(own, between, whole):

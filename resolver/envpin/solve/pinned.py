@@ -91,6 +91,7 @@ class Pinned:
             message = f"the pins {' and '.join(map(str, pins))} contradict each other"
             self.notes.append(Finding(Cause.PACKAGE_VERSION_CONFLICT, "error", message, "Keep one.", packages=(name,)))
         elif builds := matching_builds(pins, self.context, exact):
+            builds = self._with_listed_twin(builds, listed)
             self.domains[name] = self._installable([self._with_listed_extra(build, listed) for build in builds])
             if name not in self.matrix.names and builds[0].variant not in ("", "cpu"):
                 message = f"{builds[0]} has GPU code, and the matrix lacks it"
@@ -104,6 +105,11 @@ class Pinned:
             if brought and brought <= listed:
                 return offer
         return build
+
+    def _with_listed_twin(self, builds: list[Build], listed: Set[str]) -> list[Build]:
+        """Of builds that differ in which package of `one_of` they require, keep those for the one that is listed."""
+        absent = {*self.context.package(builds[0]).one_of} - listed
+        return [build for build in builds if absent.isdisjoint(self.context.mentioned(build))] or builds
 
     def _installable(self, builds: list[Build]) -> list[Build]:
         """Return the builds that an installer would not pass over, or all of them if there are none."""
