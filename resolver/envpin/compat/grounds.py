@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envpin.compat.context import Context, unknown
-from envpin.matrix.periods import period_facts
 from envpin.matrix.trials import PASSED, series_of
 from envpin.model import Build, Finding, Stack
 from envpin.model.period import days_after
-from envpin.period.history import releases_in, superseded
 
 
 def check_stack(stack: Stack, context: Context) -> Iterator[Finding]:
@@ -33,6 +31,10 @@ def _builds_on(build: Build, framework: Build, context: Context) -> bool:
 
 def _gap(build: Build, framework: Build, context: Context) -> str:
     """Return `newer` or `older` if a library is that, by more than anything vouches for."""
+    # Here, since the quickest requests hold no library.
+    from envpin.matrix.periods import period_facts
+    from envpin.period.history import releases_in, superseded
+
     facts, package = period_facts(context.matrix), context.package(build)
     is_tight = framework.name in facts.tightly_bound
     ahead, behind = (facts.tight_days,) * 2 if is_tight else (facts.ahead_days, facts.behind_days)

@@ -18,7 +18,7 @@ from envpin.solve.choose import Answer, Request, Trials
 from envpin.solve.options import Options
 from envpin.solve.order import members
 from envpin.solve.problem import ERRORS_ONLY, Problem
-from envpin.solve.reasons import obstacle, relevant
+from envpin.solve.reasons import distinct, obstacle, relevant
 from envpin.solve.search import GaveUp
 from envpin.solve.smallest_change import ChangeSearch
 
@@ -209,7 +209,7 @@ def conflict_reasons(request: Request) -> list[Finding]:
 
 def _every_release_fails(name: str, problem: Problem) -> list[Finding]:
     by_cause: dict[Cause, Finding] = {}
-    for build in relevant([build for builds in problem.releases(name) for build in builds], problem):
+    for build in relevant(distinct(name, problem), problem):
         found = obstacle(build, problem)
         if found is None:
             return []

@@ -26,6 +26,21 @@ def relevant(builds: Sequence[Build], problem: Problem) -> list[Build]:
     return sorted(right or builds, key=lambda build: problem.exclusion(build) is not None)
 
 
+def distinct(name: str, problem: Problem) -> list[Build]:
+    """Return a package's builds. Of hundreds of ordinary releases that ask alike, the newest stands for the rest."""
+    found: dict[object, Build] = {}
+    for build in (build for builds in problem.releases(name) for build in builds):
+        package = problem.context.package(build)
+        key: object = build
+        if package.kind == "plain":
+            rules = tuple(rule.id for rule in package.rules_for(build))
+            asked = tuple(text for other in problem.order for text in problem.context.mentioned(build).get(other, ()))
+            installs = build.pythons, build.requires_python, build.platform, build.glibc, build.numpy_abi
+            key = (asked, build.checks, rules, installs, problem.exclusion(build) is None)
+        found.setdefault(key, build)
+    return list(found.values())
+
+
 def obstacle(build: Build, problem: Problem, depth: int = 2) -> Finding | None:
     """Return a build's own fault, or why some package that must stand beside it has no build that can."""
     if fault := problem.fault(build):

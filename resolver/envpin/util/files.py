@@ -11,11 +11,6 @@ from typing import IO, TYPE_CHECKING, Any
 
 from envpin.util.errors import InputError, OutsideError
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch
 
@@ -77,6 +72,11 @@ def stream_text(stream: IO[bytes], name: object, limit: int, **options: bool) ->
 
 
 def parse_toml(text: str, origin: object) -> dict[str, Any]:
+    # Here, since the quickest commands find all that they read in the cache.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
