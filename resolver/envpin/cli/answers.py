@@ -10,7 +10,7 @@ from envpin.model import Alternative, Build, Level, Resolution, Target, Verdict
 _MEANING = {
     Level.DECLARED: "the makers say so; the files were not read",
     Level.INSPECTED: "read from the wheels; not run",
-    Level.BUILT: "installed and tested in an image; not run on this GPU",
+    Level.BUILT: "installed and tested on a CPU; not run on this GPU",
     Level.RAN: "smoke kernels passed on this architecture",
 }
 _VERDICT_STYLES = {"works": "bold green", "broken": "bold red", "unknown": "bold yellow"}
