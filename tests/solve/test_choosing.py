@@ -122,6 +122,16 @@ def test_a_conflict_between_packages_quotes_the_judge(matrix):
     assert causes(answer) == {"numpy-abi"}
 
 
+def test_a_conflict_through_a_check_at_import_names_what_stops_the_releases_that_it_accepts(tmp_path):
+    matrix = world(
+        tmp_path,
+        ops={"builds": [wheel("2.0", pythons="3.12"), wheel("1.0", pythons="3.11")]},
+        segmenter={"builds": [wheel("1.0", platform="any", checks=["ops<2"])]},
+    )
+    answer = envpin.resolve(["segmenter", "ops"], gpu="a100", python="3.12", matrix=matrix)
+    assert answer.findings[1].message == "segmenter 1.0 requires ops<2, and ops 1.0 has no build for Python 3.12"
+
+
 @pytest.mark.parametrize(
     ("gpu", "driver", "cause"), [("rtx5090", "535", "driver-too-old"), ("v100", "590", "driver-too-new")]
 )

@@ -226,7 +226,7 @@ def _termination_interrupts() -> Iterator[None]:
 
 def program() -> int:
     """The process's entry point. Start-up makes many lasting objects, which the collector need not keep visiting."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 100)
     code = main()
     gc.freeze()
     return code

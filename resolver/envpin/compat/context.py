@@ -11,7 +11,7 @@ from envpin.matrix.cuda import Cuda
 from envpin.matrix.package import Package, Rule
 from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, PartialVersion, Target
-from envpin.model.requirements import applies, parse_stored
+from envpin.model.requirements import applies, name_of, parse_stored
 
 TORCH = "torch"
 """The package that `kind = "extension"`, `links` and `against` refer to."""
@@ -93,6 +93,10 @@ class Context:
             texts = self.mentioned(build).get(name, ())
             needs = self._required[build, name] = [parse_stored(text) for text in texts if self.applies(text, build)]
         return needs
+
+    def checked(self, build: Build, name: str) -> list[Requirement]:
+        """Return what `build` asserts of a package when it is imported."""
+        return [parse_stored(text) for text in build.checks if name_of(text) == name and self.applies(text, build)]
 
     def ranged(self, build: Build) -> dict[str, list[str]]:
         """Return the ranges that a build surely sets for packages which the matrix leaves to the installer."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from envpin.compat.context import Context, describe, unknown
+from envpin.matrix.store import Matrix
 from envpin.model import Build, Cause, Finding, PartialVersion, Target
 from envpin.model.tags import PLATFORM_TAGS, python_fits
 
@@ -13,8 +15,9 @@ INSTALL_CAUSES = frozenset((Cause.PLATFORM_UNSUPPORTED, Cause.PYTHON_UNSUPPORTED
 """What an installer would refuse by itself."""
 
 
-def _served(build: Build, context: Context) -> str:
-    pythons = sorted(python for python in context.matrix.pythons if build.serves(python))
+@lru_cache(maxsize=4096)
+def _served(build: Build, matrix: Matrix) -> str:
+    pythons = sorted(filter(build.serves, matrix.pythons))
     if not pythons:
         return "an older Python"
     return f"Python {pythons[0]}" if len(pythons) == 1 else f"Python {pythons[0]} to {pythons[-1]}"
@@ -28,7 +31,7 @@ def check_build(build: Build, context: Context) -> Iterator[Finding]:
         yield Finding(Cause.PLATFORM_UNSUPPORTED, "error", message, fix, build.origin, names)
     if target.python and not build.serves(target.python):
         message = f"{build} has no build for Python {target.python}"
-        fix = f"Use {_served(build, context)}, or another release of {build.name}."
+        fix = f"Use {_served(build, context.matrix)}, or another release of {build.name}."
         yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, fix, build.origin, names)
     if target.glibc and build.glibc and target.glibc.below(build.glibc):
         message = f"{build} needs glibc {build.glibc}, and the machine has {target.glibc}"
@@ -53,9 +56,8 @@ def _unread(build: Build, context: Context) -> Finding:
 def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding]:
     if context.target.python or build.name > other.name:
         return
-    own, others = context.pythons(build), context.pythons(other)
-    if own and others and set(own).isdisjoint(others):
-        message = f"{build} serves {_served(build, context)} and {other} serves {_served(other, context)}"
+    if context.pythons(build) and context.pythons(other) and not context.share_a_python(build, other):
+        message = " and ".join(f"{side} serves {_served(side, context.matrix)}" for side in (build, other))
         fix = "Use releases from the same period."
         yield Finding(Cause.PYTHON_UNSUPPORTED, "error", message, fix, build.origin, (build.name, other.name))
 

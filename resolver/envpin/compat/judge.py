@@ -176,8 +176,9 @@ class Judge:
         Most pairs fail on one of these, and testing a range is far quicker than wording a finding.
         """
         context = self.context
-        if name in context.mentioned(build) and not context.matrix.named_in("nvidia_libraries", name):
-            yield from ((str(need.specifier), None) for need in context.required(build, name))
+        if (build.checks or name in context.mentioned(build)) and not context.matrix.named_in("nvidia_libraries", name):
+            needs = *context.required(build, name), *context.checked(build, name)
+            yield from ((str(need.specifier), None) for need in needs)
         if name == NUMPY and (bound := abi.numpy_bound(build)):
             yield bound.removeprefix(NUMPY), None
         if name == TORCH and (torch := abi.built_for(build)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from packaging.requirements import Requirement
 
@@ -11,6 +12,7 @@ from envpin.compat.context import Context, describe, unknown
 from envpin.compat.overlaps import library_of
 from envpin.model import PYPI, Build, Cause, Finding, PartialVersion, Stack
 from envpin.model.requirements import is_capped
+from envpin.model.spans import are_disjoint
 
 _CUDNN = re.compile(r"(?:libcudnn\w*\.so\.|cudnn\w*64_)(\d+)")
 
@@ -61,8 +63,8 @@ def _pinned_beside_declared(build: Build, library: Build, context: Context) -> I
 def _clashes(build: Build, own: list[str], other: Build, others: list[str], context: Context) -> Iterator[Finding]:
     names, fix = (build.name, other.name), "Use releases with the same CUDA, or separate environments."
     for name in sorted(set(own) & set(others)):
-        first, second = (context.required(side, name)[0].specifier for side in (build, other))
-        if (first & second).is_unsatisfiable():
+        first, second = (str(context.required(side, name)[0].specifier) for side in (build, other))
+        if are_disjoint(first, second):
             message = f"{build} requires {name}{first} and {other} requires {name}{second}"
             yield Finding(Cause.CUDA_LIBRARY_MISMATCH, "error", message, fix, build.origin, names)
             return
@@ -75,6 +77,7 @@ def _clashes(build: Build, own: list[str], other: Build, others: list[str], cont
             return
 
 
+@lru_cache(maxsize=4096)
 def cudnn_major(build: Build, context: Context) -> str | None:
     for name in context.nvidia_libraries(build):
         if name.startswith("nvidia-cudnn"):

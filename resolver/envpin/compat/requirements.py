@@ -9,7 +9,8 @@ from itertools import product
 from envpin.compat.abi import is_binary_extension
 from envpin.compat.context import TORCH, Context, needs_flag, unknown
 from envpin.model import Build, Cause, Finding, Stack
-from envpin.model.requirements import applies, name_of, parse_stored
+from envpin.model.requirements import applies, parse_stored
+from envpin.model.spans import are_disjoint
 
 
 def _by_python(build: Build, other: Build, context: Context) -> Iterator[Finding]:
@@ -34,8 +35,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
     if context.target.python is None and other.name in context.mentioned(build):
         yield from _by_python(build, other, context)
     demands = [("requires", need) for need in context.required(build, other.name)]
-    checks = (text for text in build.checks if name_of(text) == other.name and context.applies(text, build))
-    demands += [("checks at import for", parse_stored(text)) for text in checks]
+    demands += [("checks at import for", need) for need in context.checked(build, other.name)]
     for verb, need in demands:
         if need.specifier.contains(other.version, prereleases=True):
             continue
@@ -54,7 +54,7 @@ def check_pair(build: Build, other: Build, context: Context) -> Iterator[Finding
 
 @cache
 def _exclude_each_other(first: str, second: str) -> bool:
-    return (parse_stored(first).specifier & parse_stored(second).specifier).is_unsatisfiable()
+    return are_disjoint(*(str(parse_stored(text).specifier) for text in (first, second)))
 
 
 def check_shared(build: Build, other: Build, context: Context) -> Iterator[Finding]:

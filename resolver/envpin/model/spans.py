@@ -42,6 +42,12 @@ def within(version: Version, span: str) -> bool:
 
 
 @cache
+def are_disjoint(first: str, second: str) -> bool:
+    """Tell whether no version is in both of two PEP 440 ranges."""
+    return (parse_specifier(first) & parse_specifier(second)).is_unsatisfiable()
+
+
+@cache
 def clauses(span: str) -> tuple[tuple[str, PartialVersion], ...]:
     matches = [_CLAUSE.fullmatch(clause) for clause in span.split(",")]
     if not all(matches):

@@ -96,7 +96,8 @@ class Request:
         first, *others = self.pythons
         problem = self.on(python=first).problem()
         if not others:
-            return self._answer(found.stack, first) if (found := problem.solve()) else None
+            found = problem.solve(self.first_tier)
+            return found and self._answer(found.stack, first)._replace(first_tier=found.tier)
         if self.first_tier == STRICT and (stack := problem.solve_at_newest()):
             return self._answer(stack, first)
         # With Python left open, the search finds how good the stack can be under any of them.

@@ -38,14 +38,16 @@ def with_fewest_compiles(request: Request, first: Answer) -> Answer:
     names = sorted(name for name in _compiled(first.stack, matrix) if _has_wheels(name, request))
 
     def attempt(spared: frozenset[str]) -> Answer | None:
-        found = replace(request, options=replace(request.options, from_wheels=spared)).best()
+        options = replace(request.options, from_wheels=spared)
+        found = replace(request, options=options, first_tier=first.first_tier).best()
         if not found or not _compiled(found.stack, matrix) < _compiled(first.stack, matrix):
             return None
         pairs = ((old, found.stack.get(old.name)) for old in leading_builds(first.stack, matrix))
         if any(new and new.uploaded and days_after(new.uploaded, MAX_LAG_DAYS) < old.uploaded for old, new in pairs):
             return None
         is_as_sound = request.tier_of(found) <= request.tier_of(first)
-        return found._replace(from_wheels=spared, with_compiler=first.stack) if is_as_sound else None
+        found = found._replace(first_tier=first.first_tier, from_wheels=spared, with_compiler=first.stack)
+        return found if is_as_sound else None
 
     if names and (whole := attempt(frozenset(names))):
         return whole

@@ -79,7 +79,7 @@ def _no_partner(build: Build, name: str, problem: Problem, depth: int) -> Findin
     # That the newest release has left an old Python behind is seldom why none of them fits.
     clashing.sort(key=lambda other: not problem.context.share_a_python(build, other))
     usable = next((other for other in clashing if not problem.fault(other)), None)
-    needs = problem.context.required(build, name)
+    needs = problem.context.required(build, name) or problem.context.checked(build, name)
     # An ancient release that merely has no quarrel with the build explains less than a usable one that has.
     if needs or not usable:
         obstacles = (obstacle(other, problem, depth - 1) for other in others if problem.fits(build, other))
