@@ -77,15 +77,28 @@ def test_a_failure_that_never_names_the_framework_refuses_nothing(tmp_path):
     assert resolve([Requirement("torch"), Requirement("lib==6")], target(matrix), matrix).stack
 
 
+def with_record(folder, pins, passed):
+    digest = "0" * 16
+    lock = {"hash": digest, "python": "3.11", "platform": "linux", "packages": pins}
+    record = {"cell": "c", "when": "2026-01-01T00:00:00Z", "outcome": "built", "archs": "8.0", "stack": pins}
+    record.update(dict.fromkeys(("run", "lock", "checks"), digest), runner="venv", passed=passed)
+    write(folder, "evidence/torch-2.0.1.toml", lock=[lock], record=[record])
+    return Matrix([folder])
+
+
 @pytest.mark.parametrize(("gpu", "expected"), [("a100", "works"), ("h100", "unknown")])
 def test_a_record_is_a_ground_for_its_own_architectures(tmp_path, gpu, expected):
     made(tmp_path)
-    pins, digest = "lib==6 torch==2.0.1", "0" * 16
-    lock = {"hash": digest, "python": "3.11", "platform": "linux", "packages": pins}
-    record = {"cell": "c", "when": "2026-01-01T00:00:00Z", "outcome": "built", "archs": "8.0", "stack": pins}
-    record.update(dict.fromkeys(("run", "lock", "checks"), digest), runner="venv", passed="use:lib")
-    write(tmp_path, "evidence/torch-2.0.1.toml", lock=[lock], record=[record])
-    assert verdict(Matrix([tmp_path]), pins, gpu=gpu) == expected
+    pins = "lib==6 torch==2.0.1"
+    assert verdict(with_record(tmp_path, pins, "use:lib"), pins, gpu=gpu) == expected
+
+
+@pytest.mark.parametrize(("beside", "expected"), [("", "unknown"), ("server==1", "works"), ("server==2", "unknown")])
+def test_a_library_that_a_run_only_installed_is_grounded_only_beside_what_brought_it(tmp_path, beside, expected):
+    made(tmp_path)
+    world(tmp_path, server={"builds": [wheel(version, platform="any", requires=["lib"]) for version in "12"]})
+    matrix = with_record(tmp_path, "lib==6 server==1 torch==2.0.1", "import:torch import:server")
+    assert verdict(matrix, f"lib==6 torch==2.0.1 {beside}") == expected
 
 
 def test_ranges_of_a_third_package_must_meet(tmp_path):

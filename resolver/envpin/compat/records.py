@@ -10,7 +10,7 @@ from envpin.compat.context import NUMPY, Context
 from envpin.compat.toolchain import toolchain_for
 from envpin.matrix.evidence_index import EvidenceIndex, index_of
 from envpin.matrix.store import Matrix
-from envpin.model import Cause, Finding, Level, PartialVersion, Stack, Target
+from envpin.model import Build, Cause, Finding, Level, PartialVersion, Stack, Target
 from envpin.model.evidence import ANY_ARCH, StandingFailure, arch_key, build_key, split_key
 
 Accept = Callable[[str, str], bool]
@@ -65,11 +65,26 @@ def without_settled(findings: Iterable[Finding], stack: Stack, context: Context)
         index, target = index_of(context.matrix), context.target
         sets = _on_machine(target, index)
         for build in stack.builds:
-            if build.name in finding.packages or context.package(build).kind == "framework":
+            if context.package(build).kind == "framework":
                 sets &= index.having(build_key(build))
+            elif build.name in finding.packages:
+                sets &= index.having(build_key(build)) & _loading(build, stack, context)
         return bool(sets) and all(sets & built for built in _built_for(target, index))
 
     return [finding for finding in findings if not (finding.settled_by_run and is_settled(finding))]
+
+
+def _loading(build: Build, stack: Stack, context: Context) -> int:
+    """Return the passing sets that imported a build, or something of the stack that may depend on it.
+
+    Any other only installed it, for a package that this stack lacks and that may never have loaded it.
+    """
+    index, users, sets = index_of(context.matrix), [build], 0
+    users += [other for other in stack.builds if other.name not in context.matrix.names]
+    for user in users:
+        users += [other for other in stack.builds if other not in users and context.required(other, user.name)]
+        sets |= index.having(build_key(user)) & index.having(f"imported {user.name}")
+    return sets
 
 
 def recorded_findings(stack: Stack, target: Target, matrix: Matrix) -> list[Finding]:

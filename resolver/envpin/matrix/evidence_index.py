@@ -49,8 +49,8 @@ class EvidenceIndex:
     def having(self, fact: str) -> int:
         """Return the sets of which a fact holds.
 
-        A fact is a build's key, `python X`, `platform X`, `nvcc X`, `built ARCH`, `ran ARCH DRIVER`, or
-        `elsewhere NAME==VERSION` for any build of that version from another index.
+        A fact is a build's key, `python X`, `platform X`, `nvcc X`, `imported NAME`, `built ARCH`, `ran ARCH DRIVER`,
+        or `elsewhere NAME==VERSION` for any build of that version from another index.
         """
         if fact not in self._facts:
             packed = self._packed_facts.get(fact)
@@ -115,6 +115,7 @@ def _tables(records: Sequence[Record], failures: Iterable[StandingFailure]) -> d
 def _facts(record: Record) -> Iterator[str]:
     yield from (*record.packages, *record.stack, f"python {record.python}", f"platform {record.platform}")
     yield from (f"elsewhere {pin.partition('@')[0]}" for pin in record.packages if "@" in pin)
+    yield from (f"imported {check.split(':')[1]}" for check in record.passed if check.startswith(("import:", "use:")))
     yield from (f"built {arch}" for arch in record.archs)
     if record.nvcc:
         yield f"nvcc {record.nvcc}"
