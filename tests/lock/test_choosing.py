@@ -3,6 +3,7 @@
 import pytest
 
 from lock.fake_index import sdist, wheel
+from world import write
 
 
 def test_bounds_that_metadata_omits_hold(world):
@@ -70,6 +71,18 @@ def test_relax_moves_a_pin_outside_the_matrix_to_its_nearest_release(world):
         "numpy": "1.19.2",
     }
     assert "moved trainer from 1.0 to 1.2" in result.messages
+
+
+def test_relax_moves_a_pin_together_with_the_gpu_package_that_was_chosen_for_it(world, tmp_path):
+    needs = {"1.0": ["torch==2.1.2", "codec==1"], "2.0": ["torch==2.2.2", "codec==2"]}
+    rows = [{"version": version, "platform": "any", "requires": requires} for version, requires in needs.items()]
+    write(tmp_path / "overlay", "builds/speech.toml", build=rows)
+    for version, requires in needs.items():
+        world.index.add(wheel("speech", version, requires))
+    world.index.add(wheel("codec", "2"))
+    result = world.lock("speech==1.0\n", "--relax", "--matrix", tmp_path / "overlay")
+    assert (result.versions["speech"], result.versions["torch"]) == ("2.0", "2.2.2")
+    assert [change["name"] for change in result.json["changes"]] == ["speech"]
 
 
 @pytest.mark.parametrize("pins", ["torch==2.1.2\nnumpy==2.1.0\n", "torch\ntrainer==1.0\nfilelock==3.0.0\n"])

@@ -31,6 +31,7 @@ CASES = {
     "a wheel for another Python": ("native==1.0", [], "pythons"),
     "a wheel for another platform": ("native==2.0", [], "without_wheels"),
     "source alone": ("native==3.0", ["--only-binary=native"], "without_wheels"),
+    "source alone in a range": ("native==3.*", ["--only-binary=native"], "without_wheels"),
     "a later Python": ("picky==1.0", [], "pythons"),
     "a later patch": ("picky==2.0", [], "pythons"),
     "a release after the date": ("torch==2.5.1", ["--exclude-newer=2023-01-01T00:00:00Z"], "too_late"),

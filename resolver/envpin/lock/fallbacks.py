@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from envpin.harvest.confirm import Miss
 from envpin.lock.plan import is_gpu_code, undeclared_needs
 from envpin.lock.relax import UvRelaxer
 from envpin.lock.request import LockRequest, with_ranges
-from envpin.lock.state import Completed, LockContext, LockState, NoStack, Refused, Round
+from envpin.lock.state import Attempt, Completed, LockContext, LockState, NoStack, Refused, Round
 from envpin.lock.verify import torch_bounds
 from envpin.matrix import build_tools
 from envpin.model import Build, Cause, Finding, PartialVersion
@@ -316,7 +316,10 @@ def relax_other_pins(state: LockState, round_: Round, context: LockContext) -> R
     names = sorted({requirement.name for requirement in (*asked.requirements, *asked.constraints)} - fixed)
     ranges = {name: specifier for name in names if (specifier := asked.range_of(name))}
     context.say("Looking for the fewest pins to move")
-    changes = UvRelaxer(context.uv, attempt.uv_request, ranges, attempt.plan.bounds).changes(state.refused.failure)
+    relaxer = UvRelaxer(context.uv, attempt.uv_request, ranges, attempt.plan.bounds)
+    changes = relaxer.changes(state.refused.failure)
+    if isinstance(changes, UvFailure) and (followers := _chosen_for(ranges, attempt, context)):
+        changes = relaxer.without_pins(followers).changes(state.refused.failure)
     if isinstance(changes, UvFailure) or not changes:
         return None
     for change in changes:
@@ -324,6 +327,13 @@ def relax_other_pins(state: LockState, round_: Round, context: LockContext) -> R
         state = replace(state, changes=moved, request=state.request.with_range(change.name, change.after))
     state = replace(state, period=state.request.options.period, steps={}, anchors=(), takes_companions=True)
     return _restart(state, f"moved {_listed(change.name + change.after for change in changes)}")
+
+
+def _chosen_for(pinned: Collection[str], attempt: Attempt, context: LockContext) -> set[str]:
+    """Return the packages that the solver chose to suit some pins, and would choose anew if those moved."""
+    owners = [build for build in attempt.stack.builds if build.name in pinned]
+    needed = {name for build in owners for name in context.matrix.package_of(build).requirements_of(build)}
+    return {name for name in needed & attempt.stack.packages.keys() if not attempt.choice.request.range_of(name)}
 
 
 def allow_any_source(state: LockState, round_: Round, context: LockContext) -> Retry | None:

@@ -123,6 +123,11 @@ class UvRelaxer:
     bounds: Sequence[Requirement]
     """What holds even for the packages that move."""
 
+    def without_pins(self, names: Collection[str]) -> UvRelaxer:
+        """Return a relaxer that is not held to the solver's choice of some packages."""
+        constraints = [limit for limit in self.request.constraints if limit.name not in names]
+        return replace(self, request=replace(self.request, constraints=constraints))
+
     def changes(self, failure: UvFailure) -> list[Change] | UvFailure:
         """Free the pins that each conflict names, put back all that can go back, then move the rest the least."""
         reasons: dict[str, UvFailure] = {}

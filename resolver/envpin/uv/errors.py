@@ -142,7 +142,8 @@ class UvFailure:
 
     @property
     def first_reason(self) -> str:
-        reason = " ".join(self.summary.split()).partition(", we can conclude")[0].removeprefix("Because ")
+        first = re.split(",? we can conclude| and only the following versions", " ".join(self.summary.split()))[0]
+        reason = first.removeprefix("Because ")
         return textwrap.shorten(reason, 240, placeholder=" ...")
 
     def findings(self, *, relaxed: bool, added: Iterable[Requirement] = ()) -> list[Finding]:
