@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from datetime import date, timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -97,6 +98,15 @@ def test_an_import_that_a_dependency_does_not_declare_is_added(project):
     result = project.up(LIB)
     assert (result.verdict, result.json["lines"], result.json["trials"]) == ("starts", ["pyyaml"], 1)
     assert "Installing" not in project.sync().err
+
+
+def test_a_system_library_that_a_later_wheel_holds_is_repaired_with_that_wheel(project, tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "matrix/signatures", tmp_path / "overlay/signatures")
+    project.release("soundfile", "0.10.3", "raise OSError('sndfile library not found')")
+    project.release("soundfile", "0.13.0", "")
+    files = {"requirements.txt": "soundfile==0.10.3\n", "main.py": "import soundfile\n"}
+    result = project.up(files, "--matrix", tmp_path / "overlay")
+    assert (result.verdict, result.json["lines"], result.json["trials"]) == ("starts", ["soundfile>=0.13"], 1)
 
 
 def test_an_unknown_module_is_added_only_if_something_names_it(project):

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from envpin.diagnose.diagnosis import name_cause
+from envpin.diagnose.diagnosis import diagnose, name_cause
 from envpin.diagnose.missing import missing_names
 from envpin.matrix.store import Matrix
 from envpin.model import Cause
@@ -91,6 +91,8 @@ class FaultReader:
             kind == "EOFError" or (kind == "KeyError" and "__getitem__" in last and "os" in last) or _UNSET.search(line)
         ):
             return Fault.INPUT
+        if cause == Cause.SYSTEM_LIBRARY_MISSING and diagnose([text], self.matrix).pins:
+            return Fault.PACKAGES  # Another release brings the library with it.
         is_program_missing = kind == "FileNotFoundError" and "in _execute_child" in last
         if cause in _OF_THE_SYSTEM or is_program_missing:
             return Fault.SYSTEM
