@@ -86,6 +86,8 @@ class Server(ThreadingHTTPServer):
         """The start of the User-Agent that gets the faults."""
         self.faults = {}
         """The start of a path -> the status, content type and body to answer with instead."""
+        self.max_age = 0
+        """The seconds for which a client may keep an answer."""
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def add(self, file, index="simple", uploaded="2020-01-01", page="", hashed=True):
@@ -111,6 +113,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(content)))
+        if self.server.max_age:
+            self.send_header("Cache-Control", f"max-age={self.server.max_age}")
         self.end_headers()
         if body:
             self.wfile.write(content)

@@ -229,3 +229,17 @@ def test_an_uninstall_that_was_cut_short_is_finished(world, monkeypatch, is_kill
         ["new-1.0.dist-info"],
         True,
     )
+
+
+def test_a_colleagues_lock_may_be_newer_than_the_page_in_uvs_cache(world, tmp_path, monkeypatch):
+    world.index.max_age = 600
+    world.index.add(wheel("lib", "1.0"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "mine"))
+    assert (world.lock("lib\n").code, world.sync().code) == (0, 0)
+    world.index.add(wheel("lib", "2.0"))
+    with monkeypatch.context() as colleague:
+        colleague.setenv("UV_CACHE_DIR", str(tmp_path / "theirs"))
+        colleague.setenv("ENVPIN_CACHE_DIR", str(tmp_path / "theirs/envpin"))
+        assert world.lock("lib==2.0\n").code == 0
+    assert world.sync().code == 0
+    assert world.python("from importlib.metadata import version; print(version('lib'))") == "2.0"

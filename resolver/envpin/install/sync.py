@@ -288,7 +288,12 @@ class _Installer:
             arguments.append("--reinstall")
         if self._needs_private_cache(packages):
             arguments += self.uv.private_cache
-        return self.uv.run(arguments, {**self._index_config(packages), **(config or {})}, variables, self.say)
+        config = {**self._index_config(packages), **(config or {})}
+        outcome = self.uv.run(arguments, config, variables, self.say)
+        if outcome.error.startswith("No solution") and not (self.links or self.uv.settings.offline):
+            # The lock may name a release that is newer than the page in uv's cache.
+            outcome = self.uv.run([*arguments, "--refresh"], config, variables, self.say)
+        return outcome
 
     def _index_config(self, packages: Sequence[LockedPackage]) -> dict[str, object]:
         """Return uv's index settings. It looks packages up by name and hash, so this machine's mirror serves them."""
