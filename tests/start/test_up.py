@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from datetime import date, timedelta
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,7 @@ import envpin
 from envpin.host import interpreters
 from envpin.model import PartialVersion
 from envpin.start.check import StartCheck
-from envpin.util.paths import cache_dir
+from envpin.util.paths import bundled, cache_dir
 from envpin.uv.process import Uv, UvOutput
 from lock.conftest import PYTHON
 from lock.fake_index import sdist, wheel
@@ -101,7 +100,7 @@ def test_an_import_that_a_dependency_does_not_declare_is_added(project):
 
 
 def test_a_system_library_that_a_later_wheel_holds_is_repaired_with_that_wheel(project, tmp_path):
-    shutil.copytree(Path(__file__).parents[2] / "matrix/signatures", tmp_path / "overlay/signatures")
+    shutil.copytree(bundled("matrix") / "signatures", tmp_path / "overlay/signatures")
     project.release("soundfile", "0.10.3", "raise OSError('sndfile library not found')")
     project.release("soundfile", "0.13.0", "")
     files = {"requirements.txt": "soundfile==0.10.3\n", "main.py": "import soundfile\n"}
